@@ -1,0 +1,83 @@
+version: "2"
+
+linters:
+  default: standard
+  enable:
+    - copyloopvar
+    - depguard
+    - errorlint
+    - forbidigo
+    - gocritic
+    - intrange
+    - misspell
+    - nolintlint
+    - revive
+    - unconvert
+    - unparam
+    - usestdlibvars
+  settings:
+    errcheck:
+      exclude-functions: [fmt.Fprint, fmt.Fprintf, fmt.Fprintln]
+    forbidigo:
+      analyze-types: true
+      forbid:
+        - pattern: ^math\.(Exp|Exp2|Expm1|Log|Log2|Log10|Log1p|Pow|Tanh|Sin|Cos|Erf|Erfinv)$
+          msg: its last bit differs between machines; use package kernel
+    depguard:
+      rules:
+        trainer-uses-only-the-client:
+          files:
+            - "**/internal/train/**"
+            - "**/internal/monitor/**"
+            - "**/internal/job/**"
+            - "**/internal/nn/**"
+            - "**/internal/feed/**"
+            - "**/internal/feature/**"
+            - "**/internal/data/**"
+            - "**/internal/metric/**"
+            - "**/internal/device/**"
+            - "**/internal/scorer/**"
+            - "**/model/**"
+          deny:
+            - {pkg: github.com/gradmesh/gradmesh/internal/store, desc: go through package gradmesh}
+            - {pkg: github.com/gradmesh/gradmesh/internal/step, desc: go through package gradmesh}
+        store-knows-no-layers-or-data:
+          files:
+            - "${base-path}/*.go"
+            - "**/optim/**"
+            - "**/internal/store/**"
+            - "**/internal/step/**"
+            - "**/internal/checkpoint/**"
+            - "**/internal/param/**"
+            - "**/internal/kernel/**"
+            - "**/internal/parallel/**"
+          deny:
+            - {pkg: github.com/gradmesh/gradmesh/model}
+            - {pkg: github.com/gradmesh/gradmesh/internal/train}
+            - {pkg: github.com/gradmesh/gradmesh/internal/monitor}
+            - {pkg: github.com/gradmesh/gradmesh/internal/job}
+            - {pkg: github.com/gradmesh/gradmesh/internal/nn}
+            - {pkg: github.com/gradmesh/gradmesh/internal/feed}
+            - {pkg: github.com/gradmesh/gradmesh/internal/feature}
+            - {pkg: github.com/gradmesh/gradmesh/internal/data}
+            - {pkg: github.com/gradmesh/gradmesh/internal/metric}
+            - {pkg: github.com/gradmesh/gradmesh/internal/device}
+            - {pkg: github.com/gradmesh/gradmesh/internal/scorer}
+        ground-floor-imports-neither-wing:
+          files:
+            - "**/internal/kernel/**"
+            - "**/internal/parallel/**"
+          deny:
+            - {pkg: github.com/gradmesh/gradmesh$}
+            - {pkg: github.com/gradmesh/gradmesh/optim}
+            - {pkg: github.com/gradmesh/gradmesh/internal/store}
+            - {pkg: github.com/gradmesh/gradmesh/internal/step}
+            - {pkg: github.com/gradmesh/gradmesh/internal/checkpoint}
+  exclusions:
+    presets: [std-error-handling]
+    rules:
+      # Tests check our functions against package math, and benchmarks draw data with it.
+      - {path: '_test\.go$|^bench/', linters: [forbidigo]}
+
+formatters:
+  enable: [gofmt]

@@ -1,0 +1,84 @@
+package kernel
+
+// The element-wise kernels work over the length of dst, which may be one of
+// their inputs. An input that is shorter panics.
+
+// Add sets dst = a + b.
+func Add(dst, a, b []float32) {
+	a, b = a[:len(dst):len(a)], b[:len(dst):len(b)]
+	n := vectorized(len(dst))
+	if n > 0 {
+		addAVX2(dst[:n], a, b)
+	}
+	for i := n; i < len(dst); i++ {
+		dst[i] = a[i] + b[i]
+	}
+}
+
+// Mul sets dst = a·b.
+func Mul(dst, a, b []float32) {
+	a, b = a[:len(dst):len(a)], b[:len(dst):len(b)]
+	n := vectorized(len(dst))
+	if n > 0 {
+		mulAVX2(dst[:n], a, b)
+	}
+	for i := n; i < len(dst); i++ {
+		dst[i] = a[i] * b[i]
+	}
+}
+
+// Shift sets dst = a + s.
+func Shift(dst, a []float32, s float32) {
+	a = a[:len(dst):len(a)]
+	n := vectorized(len(dst))
+	if n > 0 {
+		shiftAVX2(dst[:n], a, s)
+	}
+	for i := n; i < len(dst); i++ {
+		dst[i] = a[i] + s
+	}
+}
+
+// Scale sets dst = a·s.
+func Scale(dst, a []float32, s float32) {
+	a = a[:len(dst):len(a)]
+	n := vectorized(len(dst))
+	if n > 0 {
+		scaleAVX2(dst[:n], a, s)
+	}
+	for i := n; i < len(dst); i++ {
+		dst[i] = a[i] * s
+	}
+}
+
+// AddScaled sets dst = dst + a·s, rounding the product.
+func AddScaled(dst, a []float32, s float32) {
+	a = a[:len(dst):len(a)]
+	n := vectorized(len(dst))
+	if n > 0 {
+		addScaledAVX2(dst[:n], a, s)
+	}
+	for i := n; i < len(dst); i++ {
+		dst[i] += float32(a[i] * s)
+	}
+}
+
+// Dot returns Σ a·b. Rounded products go in turn to 32 running sums, and then
+// the upper half of the sums is added to the lower until one is left.
+func Dot(a, b []float32) float32 {
+	b = b[:len(a):len(b)]
+	var sums [32]float32
+	n := vectorized(len(a))
+	if n > 0 {
+		dotAVX2(&sums, a[:n], b)
+	}
+	for i := n; i < len(a); i++ {
+		sums[i%len(sums)] += float32(a[i] * b[i])
+	}
+	for half := len(sums) / 2; half > 0; half /= 2 {
+		for i := range half {
+			sums[i] += sums[i+half]
+		}
+	}
+	return sums[0]
+}
