@@ -1,0 +1,55 @@
+package cpu
+
+import (
+	"github.com/gradmesh/gradmesh/internal/device"
+	"github.com/gradmesh/gradmesh/internal/kernel"
+)
+
+// Loss implements device.Device.
+func (d *Device) Loss(kind device.Loss, losses, grad, scores, targets device.Matrix) {
+	out, dz, z, t := view(losses), view(grad), view(scores), view(targets)
+	each := [...]func(dz, z []float32, label float32) float32{
+		device.Logistic: logistic, device.Softmax: softmax, device.Squared: squared,
+	}[kind]
+	for i := range z.Rows {
+		g, label, weight := dz.Row(i), t.Row(i)[0], t.Row(i)[1]
+		out.Row(i)[0] = each(g, z.Row(i), label) * weight
+		kernel.Scale(g, g, weight)
+	}
+}
+
+// logistic is ln(1 + e^z) - z·label, arranged so that nothing overflows.
+func logistic(dz, scores []float32, label float32) float32 {
+	z := scores[0]
+	dz[0] = kernel.Sigmoid.At(z) - label
+	if z > 0 {
+		return float32(z*(1-label)) + kernel.Log1p(kernel.Exp(-z))
+	}
+	return kernel.Log1p(kernel.Exp(z)) - float32(z*label)
+}
+
+// softmax is ln Σ e^z - z[label]. The sum runs in class order.
+func softmax(dz, z []float32, label float32) float32 {
+	top := z[0]
+	for _, v := range z {
+		if v > top {
+			top = v
+		}
+	}
+	var sum float32
+	for j, v := range z {
+		dz[j] = kernel.Exp(v - top)
+		sum += dz[j]
+	}
+	for j := range dz {
+		dz[j] /= sum
+	}
+	dz[int(label)]--
+	return kernel.Log1p(sum-1) + (top - z[int(label)])
+}
+
+func squared(dz, z []float32, label float32) float32 {
+	miss := z[0] - label
+	dz[0] = 2 * miss
+	return miss * miss
+}

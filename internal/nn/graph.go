@@ -1,0 +1,239 @@
+package nn
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/gradmesh/gradmesh/internal/device"
+	"github.com/gradmesh/gradmesh/internal/feature"
+)
+
+// A Graph is a checked model. It never changes, and any number of passes may
+// share it.
+type Graph struct {
+	Params  []*Param // in order of first use
+	nodes   []node   // each after its inputs; the last gives the scores
+	lookups []*lookup
+	loss    device.Loss
+}
+
+// A Role says what a parameter is for, and so what defaults suit it.
+type Role int
+
+// The roles. Only an Embedding is a table.
+const (
+	Embedding  Role = iota
+	Projection      // a vector for each numeric column
+	Weight
+	Bias
+	Gain
+)
+
+// A Param is a matrix that training changes.
+type Param struct {
+	Name  string
+	Index int // in Graph.Params
+	Role  Role
+	Rows  uint64 // zero for an unbounded table
+	Cols  int
+	FanIn int // inputs of the layer that a Weight or Bias belongs to
+
+	uses   int
+	reads  []read  // the layers that pick rows from it
+	scale  float32 // of what they pick
+	lookup int     // their index in Graph.lookups
+}
+
+// ByRow reports whether the model picks rows from p, and so pulls and pushes it by id.
+func (p *Param) ByRow() bool { return p.Role == Embedding || p.Role == Projection }
+
+// A forward runs a layer, and notes on the pass how to run it backward.
+type forward func(p *Pass, in []*value) *value
+
+type node struct {
+	inputs []int
+	run    forward
+}
+
+// A shape describes a layer's output.
+type shape struct {
+	width int
+	dim   int    // if not zero, a row is a list of vectors of this length
+	items string // if not empty, there is a row for each id of these columns, not for each example
+}
+
+func (s shape) String() string {
+	if s.items != "" {
+		return fmt.Sprintf("%d numbers for each id in %s", s.width, s.items)
+	}
+	return fmt.Sprintf("%d numbers", s.width)
+}
+
+type builder struct {
+	*Graph
+	layers  []Layer
+	byName  map[string]int
+	placed  map[int]int // a layer's index in nodes; -1 while its inputs are built
+	shapes  []shape     // of nodes
+	columns []feature.Column
+	guess   bool // the data has not been seen
+}
+
+// Check reports every fault in the layers that shows without knowing the data.
+func Check(layers []Layer) error {
+	_, err := build(layers, nil, true)
+	return err
+}
+
+// Compile checks the layers against the data's columns and task.
+func Compile(layers []Layer, spec feature.Spec) (*Graph, error) {
+	b, err := build(layers, spec.Columns, false)
+	if err != nil {
+		return nil, err
+	}
+	want := shape{width: 1}
+	switch spec.Task {
+	case feature.Binary:
+		b.loss = device.Logistic
+	case feature.Multiclass:
+		b.loss, want.width = device.Softmax, len(spec.Classes)
+	case feature.Regression:
+		b.loss = device.Squared
+	}
+	if got, last := b.shapes[len(b.shapes)-1], len(layers)-1; !got.like(want) {
+		return nil, &LayerError{last, layers[last].Name,
+			fmt.Errorf("the last layer gives %v, but this %s task needs %d for each example", got, spec.Task, want.width)}
+	}
+	return b.Graph, nil
+}
+
+func (s shape) like(o shape) bool { return s.width == o.width && s.items == o.items }
+
+func build(layers []Layer, columns []feature.Column, guess bool) (*builder, error) {
+	if len(layers) == 0 || len(layers) > maxLayers {
+		return nil, fmt.Errorf("a model has from 1 to %d layers, not %d", maxLayers, len(layers))
+	}
+	b := &builder{
+		Graph: new(Graph), layers: layers, byName: map[string]int{}, placed: map[int]int{}, columns: columns, guess: guess,
+	}
+	for i, l := range layers {
+		if _, taken := b.byName[l.Name]; taken || l.Name == "" {
+			return nil, &LayerError{i, l.Name, errors.New("every layer needs a name of its own")}
+		}
+		b.byName[l.Name] = i
+	}
+	read := map[string]bool{layers[len(layers)-1].Name: true}
+	for i, l := range layers {
+		if err := b.place(i); err != nil {
+			return nil, err
+		}
+		for _, name := range l.Inputs {
+			read[name] = true
+		}
+	}
+	for i, l := range layers {
+		if !read[l.Name] {
+			return nil, &LayerError{i, l.Name, errors.New("no layer reads it, and only the last layer is the model's output")}
+		}
+	}
+	b.shareLookups()
+	return b, nil
+}
+
+// place builds layer i, after its inputs.
+func (b *builder) place(i int) error {
+	l := &b.layers[i]
+	fail := func(err error) error { return &LayerError{i, l.Name, err} }
+	if at, seen := b.placed[i]; seen {
+		if at < 0 {
+			return fail(errors.New("it depends on its own output"))
+		}
+		return nil
+	}
+	b.placed[i] = -1
+	t, ok := layerTypes[l.Type]
+	if !ok {
+		return fail(fmt.Errorf("unknown type %q; the types are %s", l.Type, strings.Join(slices.Sorted(maps.Keys(layerTypes)), ", ")))
+	}
+	if err := t.check(l); err != nil {
+		return fail(err)
+	}
+	var n node
+	var in []shape
+	for _, name := range l.Inputs {
+		j, ok := b.byName[name]
+		if !ok {
+			return fail(fmt.Errorf("its input %q is not a layer", name))
+		}
+		if err := b.place(j); err != nil {
+			return err
+		}
+		n.inputs, in = append(n.inputs, b.placed[j]), append(in, b.shapes[b.placed[j]])
+	}
+	out, run, err := t.build(b, l, in)
+	if err = cmp.Or(err, size("the width of its output", out.width)); err != nil {
+		return fail(err)
+	}
+	n.run, b.placed[i] = run, len(b.nodes)
+	b.nodes, b.shapes = append(b.nodes, n), append(b.shapes, out)
+	return nil
+}
+
+// param returns the layer's parameter with the given suffix, which layers that
+// share it must describe alike.
+func (b *builder) param(l *Layer, suffix string, want Param) (*Param, error) {
+	want.Name, want.Index = cmp.Or(l.Share, l.Name)+suffix, len(b.Params)
+	if want.Role != Embedding && want.Rows*uint64(want.Cols) > maxValues {
+		return nil, fmt.Errorf("parameter %q is %d×%d, over the limit of %d values", want.Name, want.Rows, want.Cols, maxValues)
+	}
+	i := slices.IndexFunc(b.Params, func(p *Param) bool { return p.Name == want.Name })
+	if i < 0 {
+		i, b.Params = want.Index, append(b.Params, &want)
+	}
+	p := b.Params[i]
+	if p.Role != want.Role || p.Rows != want.Rows || p.Cols != want.Cols {
+		return nil, fmt.Errorf("it needs parameter %q as %s, but another layer has it as %s", p.Name, want.describe(), p.describe())
+	}
+	if p.scale != want.scale {
+		return nil, fmt.Errorf("it scales parameter %q by %g, but another layer by %g", p.Name, want.scale, p.scale)
+	}
+	p.uses++
+	return p, nil
+}
+
+func (p *Param) describe() string {
+	switch {
+	case p.Role != Embedding:
+		return fmt.Sprintf("a %d×%d tensor", p.Rows, p.Cols)
+	case p.Rows > 0:
+		return fmt.Sprintf("a %d×%d table", p.Rows, p.Cols)
+	}
+	return fmt.Sprintf("an unbounded table of width %d", p.Cols)
+}
+
+// findColumns returns the places of the layer's columns, which must be of the
+// given kinds.
+func (b *builder) findColumns(l *Layer, kinds ...feature.Kind) ([]int, error) {
+	if len(l.Columns) == 0 {
+		return nil, errors.New("it names no columns")
+	}
+	places := make([]int, len(l.Columns))
+	for i, name := range l.Columns {
+		if b.guess {
+			places[i], b.columns = len(b.columns), append(b.columns, feature.Column{Name: name, Kind: kinds[0], Width: l.Width})
+			continue
+		}
+		places[i] = slices.IndexFunc(b.columns, func(c feature.Column) bool { return c.Name == name })
+		if places[i] < 0 {
+			return nil, fmt.Errorf("%q is not among the feature columns", name)
+		}
+		if kind := b.columns[places[i]].Kind; !slices.Contains(kinds, kind) {
+			return nil, fmt.Errorf("column %q is %s, but a layer of type %s reads %v", name, kind, l.Type, kinds)
+		}
+	}
+	return places, nil
+}

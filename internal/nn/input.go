@@ -1,0 +1,128 @@
+package nn
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"strings"
+
+	"github.com/gradmesh/gradmesh/internal/feature"
+)
+
+// What an embedding does with a bag's rows.
+const (
+	poolSum  = "sum"
+	poolMean = "mean"
+	poolNone = "none"
+)
+
+func buildEmbedding(b *builder, l *Layer, _ []shape) (shape, forward, error) {
+	places, err := b.findColumns(l, feature.Categorical, feature.Numeric, feature.ID, feature.Bag)
+	if err != nil {
+		return shape{}, nil, err
+	}
+	r := read{pool: cmp.Or(l.Pool, poolSum)}
+	if r.pool != poolSum && r.pool != poolMean && r.pool != poolNone {
+		return shape{}, nil, fmt.Errorf("pool must be sum, mean or none, not %q", l.Pool)
+	}
+	return b.rows(l, Param{Role: Embedding, Rows: l.Rows}, r, places)
+}
+
+// buildNumeric builds the columns' numbers or, given a dim, each number times
+// a vector of its column's.
+func buildNumeric(b *builder, l *Layer, _ []shape) (shape, forward, error) {
+	places, err := b.findColumns(l, feature.Numeric)
+	switch {
+	case err != nil:
+		return shape{}, nil, err
+	case l.Dim != 0:
+		return b.rows(l, Param{Role: Projection, Rows: uint64(len(places))}, read{pool: poolSum, numbers: true}, places)
+	case l.Scale != nil || l.Share != "":
+		return shape{}, nil, errors.New("scale and share need a dim")
+	}
+	return shape{width: len(places)}, numbers(places, 1), nil
+}
+
+func buildVector(b *builder, l *Layer, _ []shape) (shape, forward, error) {
+	places, err := b.findColumns(l, feature.Vector)
+	if err = cmp.Or(err, size("width", l.Width)); err != nil {
+		return shape{}, nil, err
+	}
+	for _, at := range places {
+		if c := b.columns[at]; c.Width != l.Width {
+			return shape{}, nil, fmt.Errorf("its width is %d, but column %q has %d numbers", l.Width, c.Name, c.Width)
+		}
+	}
+	return shape{width: len(places) * l.Width}, numbers(places, l.Width), nil
+}
+
+// numbers lays columns of the given width side by side.
+func numbers(places []int, width int) forward {
+	return func(p *Pass, _ []*value) *value {
+		return &value{fixed: true, m: p.upload(p.n, len(places)*width, func(host []float32) {
+			for c, at := range places {
+				src := p.batch.Columns[at].Numbers[p.first*width:]
+				for i := range p.n {
+					copy(host[(i*len(places)+c)*width:][:width], src[i*width:])
+				}
+			}
+		})}
+	}
+}
+
+// rows builds a layer that picks rows from a parameter.
+func (b *builder) rows(l *Layer, want Param, r read, places []int) (shape, forward, error) {
+	if err := size("dim", l.Dim); err != nil {
+		return shape{}, nil, err
+	}
+	if want.Cols, want.scale = l.Dim, 1; l.Scale != nil {
+		if want.scale = float32(*l.Scale); !(math.Abs(*l.Scale) <= math.MaxFloat32) {
+			return shape{}, nil, fmt.Errorf("scale must be finite, not %g", *l.Scale)
+		}
+	}
+	param, err := b.param(l, "", want)
+	if err != nil {
+		return shape{}, nil, err
+	}
+	for _, at := range places {
+		r.columns = append(r.columns, column{b.columns[at], at})
+	}
+	use := len(param.reads)
+	param.reads = append(param.reads, r)
+	out := shape{width: len(places) * l.Dim, dim: l.Dim}
+	if r.pool == poolNone {
+		out.width, out.items = l.Dim, strings.Join(l.Columns, ", ")
+	}
+	return out, func(p *Pass, _ []*value) *value {
+		all, span := p.picked(param), &p.plans[param.lookup].spans[use]
+		v := &value{m: all.m.Band(span.firstRow, span.rows).Reshape(out.width)}
+		if p.training {
+			v.grad = all.grad.Band(span.firstRow, span.rows).Reshape(out.width)
+		}
+		if out.items != "" {
+			v.items = &span.items
+		}
+		return v
+	}, nil
+}
+
+// picked returns the rows that all the layers pick from a parameter, one layer
+// after another. With their gradients side by side too, one Gather sums them.
+func (p *Pass) picked(param *Param) *value {
+	s, plan := &p.params[param.Index], &p.plans[param.lookup]
+	if s.picked == nil {
+		rows := p.pull(param, len(plan.ids), plan.ids)
+		s.picked = &value{m: p.dev.New(plan.outputs, param.Cols)}
+		p.dev.Gather(s.picked.m, rows, plan.forward, param.scale, false)
+		if p.training {
+			s.picked.grad = p.dev.New(plan.outputs, param.Cols)
+		}
+		p.backward(func() {
+			grad := p.dev.New(len(plan.ids), param.Cols)
+			p.dev.Gather(grad, s.picked.grad, plan.backward, param.scale, false)
+			s.grad = p.dev.Download(grad)
+		})
+	}
+	return s.picked
+}

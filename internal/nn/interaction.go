@@ -1,0 +1,41 @@
+package nn
+
+import "fmt"
+
+func buildDot(_ *builder, l *Layer, in []shape) (shape, forward, error) {
+	return shape{width: 1, items: in[0].items}, fold((*Pass).dot), alike(l, in)
+}
+
+// vectorLength returns the length of the vectors that an example has in s.
+func vectorLength(l *Layer, s shape) (int, error) {
+	switch {
+	case s.dim > 0:
+		return s.dim, nil
+	case s.items != "":
+		return s.width, nil
+	}
+	return 0, fmt.Errorf("its input %q is not a list of vectors of one length, as embeddings of one dim are", l.Inputs[0])
+}
+
+func buildPool(_ *builder, l *Layer, in []shape) (shape, forward, error) {
+	if l.Pool != "" && l.Pool != poolSum && l.Pool != poolMean {
+		return shape{}, nil, fmt.Errorf("pool must be sum or mean, not %q", l.Pool)
+	}
+	dim, err := vectorLength(l, in[0])
+	mean := l.Pool == poolMean
+	return shape{width: dim, dim: dim}, func(p *Pass, in []*value) *value { return p.pool(in[0], dim, mean) }, err
+}
+
+// buildFM builds the sum of the dot products of all pairs of an example's
+// vectors, as (|Σ v|² - Σ |v|²) / 2.
+func buildFM(_ *builder, l *Layer, in []shape) (shape, forward, error) {
+	dim, err := vectorLength(l, in[0])
+	return shape{width: 1}, func(p *Pass, in []*value) *value {
+		v := in[0]
+		sum, squares := p.pool(v, dim, false), p.dot(v, v)
+		if v.items != nil {
+			squares = p.pool(squares, 1, false)
+		}
+		return p.scale(p.add(p.dot(sum, sum), p.scale(squares, -1)), 0.5)
+	}, err
+}
