@@ -119,8 +119,13 @@ func (p *Pass) picked(param *Param) *value {
 			s.picked.grad = p.dev.New(plan.outputs, param.Cols)
 		}
 		p.backward(func() {
+			// Scaled before the sum: after it, the rounding would depend on
+			// how many lanes this pass holds.
+			if param.scale != 1 {
+				p.dev.Map(s.picked.grad, scaled(s.picked.grad, param.scale))
+			}
 			grad := p.dev.New(len(plan.ids), param.Cols)
-			p.dev.Gather(grad, s.picked.grad, plan.backward, param.scale, false)
+			p.dev.Gather(grad, s.picked.grad, plan.backward, 1, false)
 			s.grad = p.dev.Download(grad)
 		})
 	}
