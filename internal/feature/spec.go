@@ -3,6 +3,8 @@
 // encoding needs; package data reads the records.
 package feature
 
+import "github.com/gradmesh/gradmesh/internal/data"
+
 // Kind says how a column's cells become ids and numbers.
 type Kind string
 
@@ -51,4 +53,56 @@ type Spec struct {
 // of positions such as 15-40, or "all".
 type Hints struct {
 	Categorical, Numeric, Ignore []string
+}
+
+const maxVectorWidth = 16 << 20
+
+// Check reports a setting that is wrong whatever the data. It allows empty fields.
+func (s Spec) Check() error {
+	if err := s.checkLabel(); err != nil {
+		return err
+	}
+	seen := map[string]bool{}
+	for _, c := range s.Columns {
+		switch c.Kind {
+		case "", Categorical, Numeric, ID, Bag, Vector:
+		default:
+			return data.SettingErrorf("column %q: unknown kind %q: want categorical, numeric, id, bag or vector", c.Name, c.Kind)
+		}
+		switch {
+		case c.Name == "":
+			return data.SettingErrorf("a column has no name")
+		case seen[c.Name]:
+			return data.SettingErrorf("column %q is listed twice", c.Name)
+		case c.Name == s.Label || c.Name == s.Weight:
+			return data.SettingErrorf("column %q is the label or the weight, so it cannot be an input too", c.Name)
+		case c.Kind == Vector && (c.Width < 1 || c.Width > maxVectorWidth):
+			return data.SettingErrorf("column %q: a vector needs a width from 1 to %d", c.Name, maxVectorWidth)
+		case c.Kind != Vector && c.Width != 0:
+			return data.SettingErrorf("column %q: only a vector has a width", c.Name)
+		}
+		seen[c.Name] = true
+	}
+	return nil
+}
+
+func (s Spec) checkLabel() error {
+	switch s.Task {
+	case "", Binary, Multiclass, Regression:
+	default:
+		return data.SettingErrorf("unknown task %q: want binary, multiclass or regression", s.Task)
+	}
+	switch n := len(s.Classes); {
+	case s.Label != "" && s.Label == s.Weight:
+		return data.SettingErrorf("column %q cannot be both the label and the weight", s.Label)
+	case s.Positive != "" && s.Task != "" && s.Task != Binary:
+		return data.SettingErrorf("only a binary task has a positive label, and this one is %s", s.Task)
+	case n > 0 && s.Task == Regression:
+		return data.SettingErrorf("a regression has no classes")
+	case n == 1 || n > 2 && (s.Task == Binary || s.Positive != ""):
+		return data.SettingErrorf("%d classes are listed: a binary task has two, a multiclass one at least two", n)
+	case len(indexClasses(s.Classes)) < n:
+		return data.SettingErrorf("classes %s: one is listed twice, or stands for a missing value", list(s.Classes))
+	}
+	return nil
 }

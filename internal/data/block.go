@@ -1,0 +1,145 @@
+// Package data reads records from files and decides their order. It hands out
+// cells as bytes; package feature decides what they mean.
+package data
+
+import (
+	"errors"
+	"fmt"
+)
+
+// Limits on text files.
+const (
+	maxRecordBytes = 16 << 20
+	maxFields      = 4096 // of a libffm file
+)
+
+// ErrSetting marks an error in what the caller asked for, as opposed to one in the data.
+var ErrSetting = errors.New("wrong setting")
+
+type settingError struct{ error }
+
+func (settingError) Is(target error) bool { return target == ErrSetting }
+
+// SettingErrorf formats an error that matches ErrSetting.
+func SettingErrorf(format string, args ...any) error {
+	return settingError{fmt.Errorf(format, args...)}
+}
+
+// Layout says what a file's format tells about the cells of a column.
+type Layout int
+
+// The layouts.
+const (
+	Text  Layout = iota // one value, of a kind that the format does not know
+	Pairs               // id:weight pairs between spaces
+	Bytes               // Width unsigned bytes
+	Group               // the query that the record belongs to
+)
+
+// Column is one column of a file.
+type Column struct {
+	Name   string // empty if the header leaves it so
+	Layout Layout
+	Width  int
+}
+
+// Header describes one file. It does not change once the file is open.
+type Header struct {
+	Path    string
+	Format  Format // as resolved for this file
+	Columns []Column
+	Label   string   // the label's column, if the format has a place for it
+	Notes   []string // guesses that the user should hear of
+
+	delimiter byte
+	quotes    bool
+}
+
+// Positional reports whether the columns are known only by their places.
+func (h *Header) Positional() bool { return h.Format.Header != nil && !*h.Format.Header }
+
+// At names a line of the file, or an image, for a message.
+func (h *Header) At(line int64) string {
+	if h.Format.Name == IDX {
+		return fmt.Sprintf("%s, image %d", h.Path, line)
+	}
+	return fmt.Sprintf("%s, line %d", h.Path, line)
+}
+
+type span struct{ start, end uint32 }
+
+// Row is one record. Its cells belong to its Block.
+type Row struct {
+	Line  int64 // where it starts, from 1
+	Err   error // why it cannot be read, without file and line
+	Blank bool  // it has delimiters but no values
+
+	text  []byte
+	cells []span
+}
+
+// NewRow makes a row of cells that come from no file.
+func NewRow(cells []string) Row {
+	var r Row
+	for _, cell := range cells {
+		start := len(r.text)
+		r.text = append(r.text, cell...)
+		r.cells = append(r.cells, trim(r.text, span{uint32(start), uint32(len(r.text))}))
+	}
+	return r
+}
+
+// Len returns the number of cells. Only in libffm may a good row have fewer than its header.
+func (r *Row) Len() int { return len(r.cells) }
+
+// Cell returns cell i without its quotes and surrounding blanks, or nothing if there is none.
+func (r *Row) Cell(i int) []byte {
+	if uint(i) >= uint(len(r.cells)) {
+		return nil
+	}
+	return r.text[r.cells[i].start:r.cells[i].end]
+}
+
+// Block is a run of records from one file. Where blocks end depends on the
+// bytes of the file, so nothing that reaches a model may depend on it.
+type Block struct {
+	Header    *Header
+	Rows      []Row
+	BytesDone int64 // of the set's files, as stored, up to about the end of this block
+
+	text  []byte
+	line  int64 // of the start of text
+	cells []span
+	err   error // ends the reading, after Rows
+}
+
+// split finds the rows and cells in b.text, which it may rewrite.
+func (b *Block) split() {
+	b.Rows, b.cells = b.Rows[:0], b.cells[:0]
+	switch b.Header.Format.Name {
+	case IDX:
+		b.splitImages()
+	case LibSVM, LibFFM:
+		b.splitPairs()
+	default:
+		b.splitDelimited()
+		b.checkDelimited()
+	}
+}
+
+// addRow makes a row of the cells from first on.
+func (b *Block) addRow(first int, line int64, err error) {
+	b.Rows = append(b.Rows, Row{Line: line, Err: err, text: b.text, cells: b.cells[first:]})
+}
+
+func isSpace(c byte) bool { return c == ' ' || c == '\t' || c == '\r' || c == '\n' }
+
+func trim(text []byte, s span) span {
+	for s.start < s.end && isSpace(text[s.start]) {
+		s.start++
+	}
+	for s.start < s.end && isSpace(text[s.end-1]) {
+		s.end--
+	}
+	return s
+}

@@ -1,0 +1,218 @@
+package data
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math/bits"
+	"slices"
+)
+
+const (
+	maskBytes    = 64 // delimiters are found this many bytes at a time
+	quotesAdvice = "if quotes are plain text here, set quotes: false in the job's format"
+)
+
+// splitDelimited splits CSV or TSV, leaving out blank lines. b.text ends in a newline.
+func (b *Block) splitDelimited() {
+	b.text = slices.Grow(b.text, maskBytes)
+	h, text, line := b.Header, b.text, b.line
+	has := func(c byte) bool { return c != h.delimiter && bytes.IndexByte(text, c) >= 0 }
+	quoted, padded := h.quotes && has('"'), has(' ') || has('\t') || has('\r')
+	for pos := 0; pos < len(text); {
+		first, lines := len(b.cells), 1
+		end := pos + bytes.IndexByte(text[pos:], '\n')
+		inQuotes := quoted && bytes.IndexByte(text[pos:end], '"') >= 0
+		var err error
+		if inQuotes {
+			end, lines, err = b.splitQuoted(pos)
+		} else {
+			b.cells = splitPlain(b.cells, text, pos, end, h.delimiter)
+		}
+		cells := b.cells[first:]
+		if padded || inQuotes {
+			for i, c := range cells {
+				cells[i] = trim(text, c)
+			}
+		}
+		if end-pos > maxRecordBytes {
+			err = errTooLong
+		}
+		if err != nil && lines > 1 {
+			// Skipping this as one bad row could drop any number of good ones.
+			b.err = fmt.Errorf("%s: in a record of %d lines: %w", h.At(line), lines, err)
+			return
+		}
+		if inQuotes || len(cells) > 1 || cells[0].start < cells[0].end {
+			b.addRow(first, line, err)
+		}
+		pos, line = end+1, line+int64(lines)
+	}
+}
+
+// splitPlain appends the cells of text[start:end]. It reads up to maskBytes past end.
+func splitPlain(cells []span, text []byte, start, end int, delimiter byte) []span {
+	for pos := start; pos < end; pos += maskBytes {
+		mask := matchMask((*[maskBytes]byte)(text[pos:pos+maskBytes]), delimiter)
+		if end-pos < maskBytes {
+			mask &= 1<<uint(end-pos) - 1
+		}
+		for ; mask != 0; mask &= mask - 1 {
+			at := pos + bits.TrailingZeros64(mask)
+			cells = append(cells, span{uint32(start), uint32(at)})
+			start = at + 1
+		}
+	}
+	return append(cells, span{uint32(start), uint32(end)})
+}
+
+// matchMask sets bit i where text[i] is c. Taking the delimiters from a mask
+// costs one mispredicted branch for all of them, not one each.
+func matchMask(text *[maskBytes]byte, c byte) uint64 {
+	const ones, low7, gather = 0x0101010101010101, 0x7f7f7f7f7f7f7f7f, 0x0002040810204081
+	var mask uint64
+	for i := 0; i < maskBytes; i += 8 {
+		x := binary.LittleEndian.Uint64(text[i:]) ^ ones*uint64(c)
+		zeros := ^(x&low7 + low7 | x | low7) // the top bit of each byte that is zero
+		mask = mask>>8 | zeros*gather&(0xff<<56)
+	}
+	return mask
+}
+
+// splitQuoted appends the cells of the record at pos, unquoting them in place,
+// and returns where its last line ends. A quote inside a bare cell is plain text.
+func (b *Block) splitQuoted(pos int) (end, lines int, err error) {
+	h, text, first := b.Header, b.text, len(b.cells)
+	for lines = 1; ; pos++ {
+		for h.isPadding(text[pos]) {
+			pos++
+		}
+		start, closed := pos, -1
+		var cell span
+		if text[pos] == '"' {
+			closed = closingQuote(text, pos+1) // lastRecordEnd has seen it
+			inside := text[pos+1 : closed]
+			lines += bytes.Count(inside, newline)
+			cell = span{uint32(pos + 1), uint32(pos + 1 + unquote(inside))}
+			pos = closed + 1
+		}
+		for text[pos] != h.delimiter && text[pos] != '\n' {
+			pos++
+		}
+		if closed < 0 {
+			cell = span{uint32(start), uint32(pos)}
+		} else if err == nil && len(bytes.TrimSpace(text[closed+1:pos])) > 0 {
+			err = fmt.Errorf("%s: text follows the closing quote; %s", h.describe(len(b.cells)-first), quotesAdvice)
+		}
+		b.cells = append(b.cells, cell)
+		if text[pos] == '\n' {
+			return pos, lines, err
+		}
+	}
+}
+
+func (h *Header) isPadding(c byte) bool { return (c == ' ' || c == '\t') && c != h.delimiter }
+
+func (h *Header) describe(column int) string {
+	if column < len(h.Columns) && h.Columns[column].Name != "" {
+		return fmt.Sprintf("column %q", h.Columns[column].Name)
+	}
+	return fmt.Sprintf("column %d", column+1)
+}
+
+// closingQuote returns the first quote from pos on that is not doubled, or -1.
+func closingQuote(text []byte, pos int) int {
+	for {
+		i := bytes.IndexByte(text[pos:], '"')
+		if i < 0 {
+			return -1
+		}
+		if pos += i + 1; pos == len(text) || text[pos] != '"' {
+			return pos - 1
+		}
+		pos++
+	}
+}
+
+// unquote turns "" into " and CRLF into LF, in place, and returns the new length.
+func unquote(cell []byte) int {
+	n := 0
+	for i := 0; i < len(cell); i++ {
+		if cell[i] == '"' || cell[i] == '\r' && i+1 < len(cell) && cell[i+1] == '\n' {
+			i++
+		}
+		cell[n] = cell[i]
+		n++
+	}
+	return n
+}
+
+// checkDelimited holds the rows against the header.
+func (b *Block) checkDelimited() {
+	h, kept := b.Header, 0
+	named := !h.Positional()
+	for i := range b.Rows {
+		r := &b.Rows[i]
+		empty := !slices.ContainsFunc(r.cells, func(c span) bool { return c.start < c.end })
+		switch {
+		case r.Err != nil:
+		case r.Len() == len(h.Columns):
+			if named && h.isRepeatedBy(r) {
+				continue
+			}
+			r.Blank = empty
+		case empty:
+			continue
+		default:
+			r.Err = h.ragged(r.Len())
+		}
+		if h.Format.Decimal == "," {
+			for j := range r.cells {
+				if comma := decimalMark(r.Cell(j), ','); comma >= 0 {
+					r.Cell(j)[comma] = '.'
+				}
+			}
+		}
+		if kept != i {
+			b.Rows[kept] = *r
+		}
+		kept++
+	}
+	b.Rows = b.Rows[:kept]
+}
+
+// isRepeatedBy finds the header lines inside files that were joined end to end.
+func (h *Header) isRepeatedBy(r *Row) bool {
+	for i, c := range h.Columns {
+		if string(bytes.TrimPrefix(r.Cell(i), []byte("\ufeff"))) != c.Name {
+			return false
+		}
+	}
+	return len(h.Columns) > 1
+}
+
+func (h *Header) ragged(cells int) error {
+	text := fmt.Sprintf("the row has %d cells where the file has %d columns", cells, len(h.Columns))
+	if cells < len(h.Columns) {
+		return fmt.Errorf("%s: missing: %s", h.describe(cells), text)
+	}
+	return errors.New(h.describe(len(h.Columns)) + ": " + text + "; a cell that holds the delimiter needs quotes")
+}
+
+// decimalMark returns the place of mark in a number such as -12,5 or 1,5e-3, or -1 for any other cell.
+func decimalMark(cell []byte, mark byte) int {
+	sign := len(cell) - len(bytes.TrimLeft(cell, "+-"))
+	at := sign + leadingDigits(cell[sign:])
+	if sign > 1 || at == sign || at+1 >= len(cell) || cell[at] != mark || !isDigit(cell[at+1]) {
+		return -1
+	}
+	rest := cell[at+1+leadingDigits(cell[at+1:]):]
+	if len(rest) > 1 && rest[0]|0x20 == 'e' {
+		rest = bytes.TrimLeft(rest[1:], "+-0123456789")
+	}
+	if len(rest) > 0 {
+		return -1
+	}
+	return at
+}

@@ -1,0 +1,178 @@
+package data
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// Files is a set of files whose records follow one another.
+type Files struct {
+	Headers []*Header // of the files that are not empty, in order
+	Bytes   int64     // their size as stored
+	Notes   []string  // guesses that the user should hear of
+}
+
+// Open finds the files that paths name, as files, folders or globs, and reads
+// the header of each. Files may differ in whatever f leaves empty, except that
+// all have a header line or none has.
+func Open(paths []string, f Format) (*Files, error) {
+	return OpenLike(paths, f, nil)
+}
+
+// OpenLike is Open for files that may have been saved otherwise than f says:
+// if fits refuses a file as read with f, its format is recognised afresh.
+func OpenLike(paths []string, f Format, fits func(*Header) error) (*Files, error) {
+	if err := f.Check(); err != nil {
+		return nil, err
+	}
+	names, err := expand(paths)
+	if err != nil {
+		return nil, err
+	}
+	files := &Files{}
+	for _, name := range withoutLabelFiles(names) {
+		h, size, err := readHeader(name, f, fits)
+		if err != nil && fits != nil {
+			h, size, err = readHeader(name, Format{Header: f.Header}, fits)
+		}
+		if errors.Is(err, errEmpty) && len(names) > 1 {
+			files.Notes = append(files.Notes, err.Error())
+			continue
+		}
+		if err != nil {
+			return nil, err
+		}
+		if f.Header == nil {
+			f.Header = h.Format.Header
+		}
+		files.Headers = append(files.Headers, h)
+		files.Bytes += size
+		files.Notes = append(files.Notes, h.Notes...)
+	}
+	if len(files.Headers) == 0 {
+		return nil, fmt.Errorf("%s: every file is empty", strings.Join(paths, ", "))
+	}
+	return files, nil
+}
+
+func readHeader(path string, f Format, fits func(*Header) error) (*Header, int64, error) {
+	r, err := openFile(path, f)
+	if err != nil {
+		return nil, 0, err
+	}
+	defer r.close()
+	if fits != nil {
+		err = fits(r.header)
+	}
+	return r.header, r.source.size, err
+}
+
+// Format returns the settings that hold for every file.
+func (fs *Files) Format() Format {
+	f := fs.Headers[0].Format
+	for _, h := range fs.Headers[1:] {
+		f = f.Common(h.Format)
+	}
+	return f
+}
+
+// expand lists the files under paths, each folder and glob in natural order.
+func expand(paths []string) ([]string, error) {
+	if len(paths) == 0 {
+		return nil, SettingErrorf("no data files given")
+	}
+	var names []string
+	for _, path := range paths {
+		matches := []string{path}
+		if _, err := os.Stat(path); err != nil {
+			if !strings.ContainsAny(path, "*?[") {
+				return nil, err
+			}
+			if matches, err = filepath.Glob(path); err != nil {
+				return nil, SettingErrorf("%s: %w", path, err)
+			}
+			if !isHidden(path) {
+				matches = slices.DeleteFunc(matches, isHidden)
+			}
+		}
+		found, err := walk(matches)
+		if err != nil {
+			return nil, err
+		}
+		if len(found) == 0 {
+			return nil, fmt.Errorf("%s: no data files there", path)
+		}
+		names = append(names, found...)
+	}
+	return names, nil
+}
+
+// walk follows links; the system's limit on links in one path ends a cycle.
+func walk(paths []string) ([]string, error) {
+	slices.SortFunc(paths, CompareNames)
+	var names []string
+	for _, path := range paths {
+		info, err := os.Stat(path)
+		if err != nil {
+			return nil, err
+		}
+		if info.Mode().IsRegular() {
+			names = append(names, path)
+			continue
+		}
+		if info.Mode().Type() != fs.ModeDir {
+			return nil, fmt.Errorf("%s is a pipe or a device: data is read more than once, so save it to a file", path)
+		}
+		entries, err := os.ReadDir(path)
+		if err != nil {
+			return nil, err
+		}
+		var inside []string
+		for _, entry := range entries {
+			if !isHidden(entry.Name()) {
+				inside = append(inside, filepath.Join(path, entry.Name()))
+			}
+		}
+		if inside, err = walk(inside); err != nil {
+			return nil, err
+		}
+		names = append(names, inside...)
+	}
+	return names, nil
+}
+
+// isHidden is true of dot files and of markers such as _SUCCESS.
+func isHidden(path string) bool {
+	name := filepath.Base(path)
+	return name[0] == '.' || name[0] == '_'
+}
+
+// CompareNames orders names with their runs of digits as numbers: day_2 before day_10.
+func CompareNames(a, b string) int {
+	for x, y := a, b; x != "" && y != ""; {
+		n, m := max(1, leadingDigits(x)), max(1, leadingDigits(y))
+		if isDigit(x[0]) && isDigit(y[0]) && n != m {
+			return n - m
+		}
+		if c := strings.Compare(x[:n], y[:m]); c != 0 {
+			return c
+		}
+		x, y = x[n:], y[m:]
+	}
+	return len(a) - len(b)
+}
+
+func isDigit(c byte) bool { return c-'0' <= 9 }
+
+func leadingDigits[T string | []byte](s T) int {
+	n := 0
+	for n < len(s) && isDigit(s[n]) {
+		n++
+	}
+	return n
+}

@@ -1,0 +1,217 @@
+package data
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+	"strconv"
+	"unicode/utf8"
+)
+
+// recognise completes h from the first lines of a text file, and returns how
+// many lines come before the first record.
+func (h *Header) recognise(head []byte) (skip int64, err error) {
+	f := &h.Format
+	if f.Name == "" && f.Delimiter == "" && (f.Header == nil || !*f.Header) {
+		f.Name = recognisePairs(head)
+	}
+	if f.Name == LibSVM || f.Name == LibFFM {
+		h.startPairs()
+		return 0, nil
+	}
+	rows, width, err := h.chooseDelimiter(head)
+	if err != nil {
+		return 0, err
+	}
+	first := 0
+	if !h.Positional() {
+		// Titles and export details fill few of the cells that the table has.
+		first = max(0, slices.IndexFunc(rows, func(r Row) bool { return 2*filled(&r) > width }))
+	}
+	if f.Header == nil {
+		f.Header = new(!looksLikeData(&rows[first], rows[first+1:]))
+		if h.Positional() {
+			h.note(rows[first].Line, "it looks like data, so the file is read as having no header "+
+				"(--no-header says so; header: true in the job's format says otherwise)")
+		}
+	}
+	if f.Decimal == "" && h.delimiter != ',' && hasDecimalCommas(rows[first:], h.delimiter) {
+		f.Decimal = ","
+	}
+	if h.Positional() {
+		for i := range width {
+			h.Columns = append(h.Columns, Column{Name: PositionalName(i)})
+		}
+		return 0, nil
+	}
+	if first > 0 {
+		h.note(rows[first].Line, "taken as the header; what stands above it is left out")
+	}
+	return h.readNames(&rows[first], rows[first+1:])
+}
+
+// PositionalName names column i, from 0, of a file that has no header.
+func PositionalName(i int) string { return "c" + strconv.Itoa(i+1) }
+
+func (h *Header) note(line int64, text string) {
+	h.Notes = append(h.Notes, h.At(line)+": "+text)
+}
+
+// chooseDelimiter takes the delimiter that gives the most rows one width, and
+// returns the rows of head and that width.
+func (h *Header) chooseDelimiter(head []byte) (rows []Row, width int, err error) {
+	candidates := []byte("\t;,|")
+	if d := h.Format.delimiter(); d != 0 {
+		candidates = []byte{d}
+	}
+	best := -1
+	for _, d := range candidates {
+		trial := Header{Path: h.Path, delimiter: d, quotes: d != '\t' || startsQuoted(head)}
+		if h.Format.Quotes != nil {
+			trial.quotes = *h.Format.Quotes
+		}
+		b := Block{Header: &trial, line: 1, text: slices.Clone(head[:trial.lastRecordEnd(head)])}
+		b.splitDelimited()
+		w, votes := commonWidth(b.Rows)
+		// A lone column is CSV, unless some other delimiter splits most rows.
+		score := 0
+		if w > 1 {
+			score = 2 * votes
+		} else if d == ',' {
+			score = 1
+		}
+		if score > best {
+			best, rows, width, err = score, b.Rows, w, b.err
+			h.delimiter, h.quotes = d, trial.quotes
+		}
+	}
+	f := &h.Format
+	f.Name, f.Delimiter = CSV, string(h.delimiter)
+	if h.delimiter == '\t' {
+		f.Name, f.Delimiter = TSV, ""
+		if h.quotes {
+			f.Quotes = new(true)
+		}
+	}
+	switch {
+	case len(rows) > 0:
+		return rows, width, nil
+	case err == nil:
+		err = fmt.Errorf("%s: a quote opens a cell and is never closed; %s", h.At(1), quotesAdvice)
+	}
+	return nil, 0, err
+}
+
+// startsQuoted is true of TSV whose first line has every cell in quotes, as R writes it.
+func startsQuoted(head []byte) bool {
+	line, _, _ := bytes.Cut(bytes.TrimSpace(head), newline)
+	for cell := range bytes.SplitSeq(bytes.TrimSpace(line), []byte{'\t'}) {
+		if len(cell) < 2 || cell[0] != '"' || cell[len(cell)-1] != '"' {
+			return false
+		}
+	}
+	return true
+}
+
+// commonWidth returns the commonest number of cells, the greater on a tie, and how many rows have it.
+func commonWidth(rows []Row) (width, votes int) {
+	count := map[int]int{}
+	for i := range rows {
+		w := rows[i].Len()
+		if count[w]++; count[w] > votes || count[w] == votes && w > width {
+			width, votes = w, count[w]
+		}
+	}
+	return width, votes
+}
+
+func filled(r *Row) int {
+	n := 0
+	for _, c := range r.cells {
+		if c.start < c.end {
+			n++
+		}
+	}
+	return n
+}
+
+func isNumber(cell []byte) bool {
+	_, err := strconv.ParseFloat(string(cell), 64)
+	return err == nil && bytes.ContainsAny(cell, "0123456789") || decimalMark(cell, ',') >= 0
+}
+
+// looksLikeData weighs the columns whose first cell is like the cells below it
+// against those where a word heads numbers.
+func looksLikeData(first *Row, below []Row) bool {
+	alike := false
+	for j := range first.Len() {
+		top := first.Cell(j)
+		numbers, values, repeats := 0, 0, 0
+		for i := range below {
+			cell := below[i].Cell(j)
+			if len(cell) == 0 || slices.EqualFunc(below[i].cells, first.cells, func(a, b span) bool {
+				return bytes.Equal(below[i].text[a.start:a.end], first.text[b.start:b.end])
+			}) {
+				continue
+			}
+			values++
+			if isNumber(cell) {
+				numbers++
+			}
+			if bytes.Equal(cell, top) {
+				repeats++
+			}
+		}
+		switch {
+		case len(top) == 0:
+		case isNumber(top), repeats > 0:
+			alike = true
+		case values > 0 && numbers == values && string(top) != "?" && string(top) != "NA":
+			return false
+		}
+	}
+	return alike
+}
+
+// hasDecimalCommas is true if some number can only be read with a decimal comma
+// and none has a point. 1,234 could have a thousands mark, and outside files
+// with semicolons 12,34 could be a list, so neither counts.
+func hasDecimalCommas(rows []Row, delimiter byte) bool {
+	found := false
+	for i := range rows {
+		for j := range rows[i].Len() {
+			cell := bytes.TrimLeft(rows[i].Cell(j), "+-")
+			if decimalMark(cell, '.') >= 0 {
+				return false
+			}
+			if at := decimalMark(cell, ','); at >= 0 && (len(cell)-at != 4 || at > 3 || cell[0] == '0') {
+				found = true
+			}
+		}
+	}
+	return found && delimiter == ';'
+}
+
+// readNames takes the columns from the header line, and returns its last line.
+func (h *Header) readNames(names *Row, below []Row) (int64, error) {
+	if names.Err != nil {
+		return 0, fmt.Errorf("%s: %w", h.At(names.Line), names.Err)
+	}
+	last, seen := names.Line, map[string]int{}
+	for j := range names.Len() {
+		name := string(names.Cell(j))
+		last += int64(bytes.Count(names.Cell(j), newline))
+		switch {
+		case !utf8.ValidString(name):
+			return 0, fmt.Errorf("%s: column %d: the name %q is not UTF-8; save the file as UTF-8", h.At(names.Line), j+1, name)
+		case name != "" && seen[name] > 0:
+			return 0, fmt.Errorf("%s: columns %d and %d are both named %q; rename one, or give --no-header if this line is data",
+				h.At(names.Line), seen[name], j+1, name)
+		case name == "" && slices.ContainsFunc(below, func(r Row) bool { return len(r.Cell(j)) > 0 }):
+			h.note(names.Line, fmt.Sprintf("column %d has no name, and is left out", j+1))
+		}
+		seen[name] = j + 1
+		h.Columns = append(h.Columns, Column{Name: name})
+	}
+	return last, nil
+}

@@ -1,0 +1,165 @@
+package data
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+const (
+	blockBytes = 128 << 10
+	headLines  = 200 // what recognition looks at
+)
+
+var newline = []byte{'\n'}
+
+// textReader cuts a text file into blocks of whole records.
+type textReader struct {
+	header  *Header
+	r       io.Reader
+	pending []byte // read, but in no block yet
+	line    int64  // of the start of pending
+	oldMac  bool   // lines end in a lone carriage return
+	err     error  // what r gave last
+}
+
+func (r *reader) startText() error {
+	t := &textReader{
+		header: r.header,
+		r:      transform.NewReader(r.source, unicode.BOMOverride(transform.Nop)),
+		line:   1,
+	}
+	r.next = t.next
+	head, err := t.head()
+	if err != nil {
+		return err
+	}
+	skip, err := r.header.recognise(head)
+	for range skip {
+		_, t.pending, _ = bytes.Cut(t.pending, newline)
+		t.line++
+	}
+	return err
+}
+
+// head returns the first lines of the file, which stay pending.
+func (t *textReader) head() ([]byte, error) {
+	for t.err == nil && len(t.pending) <= maxRecordBytes && bytes.Count(t.pending, newline) < headLines {
+		t.pending = t.fill(t.pending)
+		// A carriage return at the very end may be half of a CRLF.
+		if i := bytes.IndexByte(t.pending, '\r'); i >= 0 && i < len(t.pending)-2 && !bytes.Contains(t.pending, newline) {
+			t.oldMac = true
+			t.pending = bytes.ReplaceAll(t.pending, []byte{'\r'}, newline)
+		}
+	}
+	if t.err != nil && !errors.Is(t.err, io.EOF) {
+		return nil, t.failure(t.pending)
+	}
+	end := 0
+	for range headLines {
+		end += bytes.IndexByte(t.pending[end:], '\n') + 1
+	}
+	first, _, _ := bytes.Cut(t.pending, newline)
+	switch {
+	case len(bytes.TrimSpace(t.pending)) == 0:
+		return nil, fmt.Errorf("%s: %w", t.header.Path, errEmpty)
+	case bytes.IndexByte(first, 0) >= 0:
+		return nil, fmt.Errorf("%s: not text: it holds a NUL byte; UTF-16 needs a byte-order mark", t.header.At(1))
+	case end == 0:
+		return nil, t.failure(t.pending)
+	}
+	return t.pending[:end], nil
+}
+
+// fill appends more of the file to text, and a line end after the last line.
+func (t *textReader) fill(text []byte) []byte {
+	start, more := len(text), max(blockBytes, len(text))
+	text = slices.Grow(text, more+maskBytes)
+	n, err := io.ReadFull(t.r, text[start:start+more])
+	text, t.err = text[:start+n], err
+	if t.oldMac {
+		for i := start; i < len(text); i++ {
+			if text[i] == '\r' {
+				text[i] = '\n'
+			}
+		}
+	}
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		t.err = io.EOF
+		if !bytes.HasSuffix(text, newline) {
+			text = append(text, '\n')
+		}
+	}
+	return text
+}
+
+func (t *textReader) next(b *Block) error {
+	text := append(b.text[:0], t.pending...)
+	end := t.header.lastRecordEnd(text)
+	for end == 0 {
+		if len(text) == 0 && errors.Is(t.err, io.EOF) {
+			return io.EOF
+		}
+		if t.err != nil || len(text) > maxRecordBytes {
+			return t.failure(text)
+		}
+		text = t.fill(text)
+		end = t.header.lastRecordEnd(text)
+	}
+	t.pending = append(t.pending[:0], text[end:]...)
+	b.text, b.line = text[:end], t.line
+	t.line += int64(bytes.Count(b.text, newline))
+	return nil
+}
+
+// failure says why text, which starts at t.line, gets no further.
+func (t *textReader) failure(text []byte) error {
+	lines := int64(bytes.Count(text, newline))
+	switch {
+	case t.err != nil && !errors.Is(t.err, io.EOF):
+		return fmt.Errorf("%s: %w", t.header.At(t.line+lines), t.err)
+	case lines > 0:
+		return fmt.Errorf("%s: a quote opens a cell and is never closed; %s", t.header.At(t.line), quotesAdvice)
+	}
+	return fmt.Errorf("%s: %w", t.header.At(t.line), errTooLong)
+}
+
+var errTooLong = fmt.Errorf("the line is longer than %d MiB", maxRecordBytes>>20)
+
+// lastRecordEnd returns the length of the whole records that text starts with.
+func (h *Header) lastRecordEnd(text []byte) int {
+	end := 0
+	for pos := 0; ; {
+		quote := len(text)
+		if h.quotes {
+			quote = pos + indexOrEnd(text[pos:], '"')
+		}
+		if i := bytes.LastIndexByte(text[pos:quote], '\n'); i >= 0 {
+			end = pos + i + 1
+		}
+		if quote == len(text) {
+			return end
+		}
+		pos = quote + 1
+		for quote > 0 && h.isPadding(text[quote-1]) {
+			quote--
+		}
+		if quote == 0 || text[quote-1] == h.delimiter || text[quote-1] == '\n' {
+			if pos = closingQuote(text, pos) + 1; pos == 0 {
+				return end
+			}
+		}
+	}
+}
+
+func indexOrEnd(text []byte, c byte) int {
+	if i := bytes.IndexByte(text, c); i >= 0 {
+		return i
+	}
+	return len(text)
+}

@@ -1,0 +1,115 @@
+package feature
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/gradmesh/gradmesh/internal/data"
+)
+
+// Purpose says which columns a file must have besides the inputs.
+type Purpose int
+
+// The purposes.
+const (
+	Predicting Purpose = iota // none
+	Scoring                   // the label; without the weight column, every weight is 1
+	Training                  // the label and the weight
+)
+
+// Binding says where a Spec's columns are in one file. Goroutines may share it.
+type Binding struct {
+	header        *data.Header
+	inputs        []int
+	label, weight int // -1 if absent
+	readLabel     bool
+}
+
+// Bind finds the encoder's columns in a file.
+func (e *Encoder) Bind(h *data.Header, p Purpose) (*Binding, error) {
+	return bind(h, e.fitted.Spec, e.fitted.FileColumns, p)
+}
+
+// Ignores is true of a row of bare delimiters, as spreadsheets leave them. In a
+// file with no label column that could be an example with every value missing.
+func (b *Binding) Ignores(row *data.Row) bool { return row.Blank && b.label >= 0 }
+
+// Select resolves a list of names, positions, ranges or "all" to places and names in the file.
+func (b *Binding) Select(items []string) (places []int, columns []string, err error) {
+	places, all, err := newNames(b.header).many(items)
+	for i, c := range b.header.Columns {
+		unused := b.header.Format.Name == data.LibFFM && c.Layout == data.Pairs && !slices.Contains(b.inputs, i)
+		if all && c.Name != "" && c.Layout != data.Bytes && !unused && !slices.Contains(places, i) {
+			places = append(places, i)
+		}
+	}
+	for _, i := range places {
+		if b.header.Columns[i].Layout == data.Bytes {
+			return nil, nil, data.SettingErrorf("%s: column %q is not text", b.header.Path, b.header.Columns[i].Name)
+		}
+		columns = append(columns, b.header.Columns[i].Name)
+	}
+	return places, columns, err
+}
+
+func bind(h *data.Header, spec Spec, fileColumns int, p Purpose) (*Binding, error) {
+	if h.Positional() && fileColumns > 0 && len(h.Columns) != fileColumns {
+		var err error
+		if h, err = withoutTargets(h, spec, fileColumns); err != nil {
+			return nil, err
+		}
+	}
+	n := newNames(h)
+	b := &Binding{header: h, readLabel: p != Predicting}
+	// A column that one name has exactly is no loose match for another.
+	owners := map[int]string{}
+	for _, c := range append([]Column{{Name: spec.Label}, {Name: spec.Weight}}, spec.Columns...) {
+		if i, ok := n.exact[c.Name]; ok {
+			owners[i] = c.Name
+		}
+	}
+	claim := func(name string) int {
+		i := n.find(name)
+		if owner, taken := owners[i]; i < 0 || taken && owner != name {
+			return -1
+		}
+		owners[i] = name
+		return i
+	}
+	if b.label = claim(spec.Label); b.label < 0 && p != Predicting {
+		return nil, n.absent(spec.Label)
+	}
+	if b.weight = claim(spec.Weight); b.weight < 0 && p == Training && spec.Weight != "" {
+		return nil, n.absent(spec.Weight)
+	}
+	for _, c := range spec.Columns {
+		i := claim(c.Name)
+		if i < 0 {
+			return nil, n.absent(c.Name)
+		}
+		if found := h.Columns[i]; found.Layout == data.Bytes && (c.Kind != Vector || c.Width != found.Width) {
+			return nil, fmt.Errorf("%s: column %q is a vector of %d values; want a %s of %d", h.Path, c.Name, found.Width, c.Kind, max(c.Width, 1))
+		} else if found.Layout == data.Pairs && c.Kind != Bag {
+			return nil, data.SettingErrorf("%s: column %q is a bag of ids, and cannot be %s", h.Path, c.Name, c.Kind)
+		}
+		b.inputs = append(b.inputs, i)
+	}
+	return b, nil
+}
+
+// withoutTargets names the columns of a file that has no header and, unlike the
+// training file, no label and no weight.
+func withoutTargets(h *data.Header, spec Spec, fileColumns int) (*data.Header, error) {
+	renamed := *h
+	renamed.Columns = nil
+	for i := range fileColumns {
+		if name := data.PositionalName(i); name != spec.Label && name != spec.Weight {
+			renamed.Columns = append(renamed.Columns, data.Column{Name: name})
+		}
+	}
+	if len(renamed.Columns) != len(h.Columns) {
+		return nil, fmt.Errorf("%s has %d columns and no header; the training data had %d, or %d without what is predicted",
+			h.Path, len(h.Columns), fileColumns, len(renamed.Columns))
+	}
+	return &renamed, nil
+}

@@ -1,0 +1,103 @@
+package feature
+
+import (
+	"slices"
+
+	"github.com/gradmesh/gradmesh/internal/data"
+)
+
+// ignored stands, among the kinds that hints give, for leaving a column out.
+const ignored Kind = "ignored"
+
+// choose names the label, the weight and the inputs as the header does, and
+// gives them the kinds that are known without looking at values.
+func choose(h *data.Header, spec Spec, hints Hints) (Spec, error) {
+	if err := spec.Check(); err != nil {
+		return spec, err
+	}
+	n := newNames(h)
+	if spec.Label == "" {
+		spec.Label = h.Label
+	}
+	if spec.Label == "" {
+		return spec, data.SettingErrorf("%s: say which column to predict, by name or position, with --label", h.Path)
+	}
+	for _, name := range []*string{&spec.Label, &spec.Weight} {
+		if *name == "" {
+			continue
+		}
+		i, err := n.one(*name)
+		if err != nil {
+			return spec, err
+		}
+		if layout := h.Columns[i].Layout; layout == data.Pairs || layout == data.Bytes {
+			return spec, data.SettingErrorf("%s: column %q holds many values, so it cannot be the label or the weight", h.Path, *name)
+		}
+		*name = h.Columns[i].Name
+	}
+	hinted, others, err := readHints(n, hints)
+	if err != nil {
+		return spec, err
+	}
+	// Inputs are in name order, so that the order in the file does not matter.
+	var unlisted []Column
+	for i, c := range h.Columns {
+		isInput := hinted[i] != "" || len(spec.Columns) == 0 && c.Layout != data.Group
+		isListed := slices.ContainsFunc(spec.Columns, func(listed Column) bool { return n.find(listed.Name) == i })
+		if isInput && !isListed && c.Name != "" && c.Name != spec.Label && c.Name != spec.Weight {
+			unlisted = append(unlisted, Column{Name: c.Name})
+		}
+	}
+	slices.SortFunc(unlisted, func(a, b Column) int { return data.CompareNames(a.Name, b.Name) })
+	candidates := slices.Concat(spec.Columns, unlisted)
+	spec.Columns = nil
+	for _, c := range candidates {
+		i := n.find(c.Name)
+		if i < 0 {
+			return spec, data.SettingErrorf("%w", n.absent(c.Name))
+		}
+		switch found := h.Columns[i]; {
+		case hinted[i] != "":
+			c = Column{Name: c.Name, Kind: hinted[i]}
+		case others != "":
+			c = Column{Name: c.Name, Kind: others}
+		case c.Kind == "" && found.Layout == data.Pairs:
+			c.Kind = Bag
+		case c.Kind == "" && found.Layout == data.Bytes:
+			c.Kind, c.Width = Vector, found.Width
+		}
+		if c.Kind != ignored {
+			spec.Columns = append(spec.Columns, c)
+		}
+	}
+	if len(spec.Columns) == 0 {
+		return spec, data.SettingErrorf("%s: no column is left to predict %q from", h.Path, spec.Label)
+	}
+	return spec, spec.Check()
+}
+
+// readHints returns the kind given to each column of the file, and the one given to all others.
+func readHints(n names, hints Hints) (hinted []Kind, others Kind, err error) {
+	hinted = make([]Kind, len(n.header.Columns))
+	for _, hint := range []struct {
+		kind  Kind
+		items []string
+	}{{Categorical, hints.Categorical}, {Numeric, hints.Numeric}, {ignored, hints.Ignore}} {
+		columns, all, err := n.many(hint.items)
+		if err != nil {
+			return nil, "", err
+		}
+		if all && others != "" {
+			return nil, "", data.SettingErrorf("all columns cannot be both %s and %s", others, hint.kind)
+		} else if all {
+			others = hint.kind
+		}
+		for _, i := range columns {
+			if hinted[i] != "" && hinted[i] != hint.kind {
+				return nil, "", data.SettingErrorf("column %q cannot be both %s and %s", n.header.Columns[i].Name, hinted[i], hint.kind)
+			}
+			hinted[i] = hint.kind
+		}
+	}
+	return hinted, others, nil
+}

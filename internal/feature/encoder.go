@@ -1,0 +1,93 @@
+package feature
+
+import (
+	"encoding/json"
+	"fmt"
+	"math"
+	"slices"
+)
+
+// Encoder is a full Spec with the statistics fitted for it. It does not change,
+// so goroutines may share it, and it survives JSON exactly.
+type Encoder struct {
+	fitted      fitted
+	columns     []columnEncoder
+	classes     map[value]int
+	recordBytes int // of a record's fixed part
+}
+
+// fitted is the part of an Encoder that is saved.
+type fitted struct {
+	Spec        Spec       `json:"spec"`
+	FileColumns int        `json:"file_columns,omitempty"` // of a training file with no header
+	Label       LabelStats `json:"label"`
+	Stats       []stats    `json:"columns"`
+}
+
+// LabelStats describes the labels of the training sample, weighted.
+type LabelStats struct {
+	Mean      float64   `json:"mean"`             // for Binary, the positive class's share
+	Deviation float64   `json:"deviation"`        // of a Regression label; 1 if it is constant or a class
+	Shares    []float64 `json:"shares,omitempty"` // of each class; none is zero
+}
+
+type columnEncoder struct {
+	Column
+	offset  int // in a record
+	salts   salts
+	numeric *numeric
+	stats   stats
+	bytes   *[256]uint32 // a Vector's number for each byte, as float32 bits
+}
+
+// Spec returns the full specification. The caller must not change its slices.
+func (e *Encoder) Spec() Spec { return e.fitted.Spec }
+
+// Labels describes the training labels. The caller must not change Shares.
+func (e *Encoder) Labels() LabelStats { return e.fitted.Label }
+
+func newEncoder(f fitted) (*Encoder, error) {
+	spec := f.Spec
+	if err := spec.Check(); err != nil {
+		return nil, err
+	}
+	if spec.Task == "" || len(f.Stats) != len(spec.Columns) {
+		return nil, fmt.Errorf("feature encoder has task %q and statistics for %d of %d columns",
+			spec.Task, len(f.Stats), len(spec.Columns))
+	}
+	e := &Encoder{fitted: f, classes: indexClasses(spec.Classes), recordBytes: recordHeadBytes}
+	for i, column := range spec.Columns {
+		c := columnEncoder{Column: column, offset: e.recordBytes, salts: newSalts(column.Name), stats: f.Stats[i]}
+		if c.Kind == "" || (c.Kind == Numeric || c.Kind == Vector) && c.stats.Scale <= 0 || !slices.IsSorted(c.stats.Frequent) {
+			return nil, fmt.Errorf("feature encoder: column %q has no kind, or broken statistics", c.Name)
+		}
+		switch c.Kind {
+		case Numeric:
+			c.numeric = newNumeric(c.Name, c.stats)
+		case Vector:
+			c.bytes = new([256]uint32)
+			for b := range c.bytes {
+				c.bytes[b] = math.Float32bits(c.stats.number(float64(b)))
+			}
+		}
+		e.recordBytes += column.recordBytes()
+		e.columns = append(e.columns, c)
+	}
+	return e, nil
+}
+
+// MarshalJSON saves the encoder.
+func (e *Encoder) MarshalJSON() ([]byte, error) { return json.Marshal(e.fitted) }
+
+// UnmarshalJSON restores what MarshalJSON saved.
+func (e *Encoder) UnmarshalJSON(text []byte) error {
+	var f fitted
+	if err := json.Unmarshal(text, &f); err != nil {
+		return err
+	}
+	restored, err := newEncoder(f)
+	if err == nil {
+		*e = *restored
+	}
+	return err
+}

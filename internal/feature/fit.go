@@ -1,0 +1,175 @@
+package feature
+
+import (
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+)
+
+// Fit is what a Sample has shown about the data.
+type Fit struct {
+	Encoder      *Encoder
+	Records      int64    // the rows shown, less the bad ones in the sample
+	RecordValues int      // ids and numbers in an average record
+	Descriptions []string // a few words on each of the Spec's columns
+	Warnings     []string
+}
+
+// Fit infers what the Spec left open and fits the statistics. sawAll says that
+// the sample was shown all the rows, not a prefix. The sample is of no further use.
+//
+// The statistics depend only on the rows and the final Spec, not on how much of
+// it was inferred, so a run from a saved Spec repeats the run that inferred it.
+func (s *Sample) Fit(sawAll bool, threads int) (*Fit, error) {
+	if s.sparse {
+		if err := s.dropUnusedBags(); err != nil {
+			return nil, err
+		}
+	}
+	warnings, err := s.inferTask(sawAll)
+	if err != nil {
+		return nil, err
+	}
+	columns := s.spec.Columns
+	labels := s.encodeLabels()
+	targets := s.targets(labels)
+	share := 0.01 // a guess for a prefix: how much follows it depends on the files' bytes
+	if sawAll {
+		share = float64(len(s.bad)) / float64(s.rows)
+	}
+	inferred := make([]bool, len(columns))
+	inParallel(threads, len(columns), func(i int) {
+		if inferred[i] = columns[i].Kind == ""; inferred[i] {
+			columns[i].Kind = s.columns[i].inferKind(columns[i].Name, s.bad, targets, share)
+		}
+	})
+	s.markWordsAmongNumbers()
+
+	f := fitted{Spec: s.spec, FileColumns: s.fileColumns, Label: s.fitLabels(labels), Stats: make([]stats, len(columns))}
+	fit := &Fit{Descriptions: make([]string, len(columns))}
+	doubts := make([]string, len(columns))
+	inParallel(threads, len(columns), func(i int) {
+		f.Stats[i], fit.Descriptions[i], doubts[i] = s.columns[i].fit(columns[i], s.bad, targets, inferred[i])
+	})
+	for i, doubt := range doubts {
+		if doubt != "" {
+			warnings = append(warnings, fmt.Sprintf("column %q %s", columns[i].Name, doubt))
+		}
+	}
+	fit.Warnings = warnings
+	fit.Records, fit.RecordValues = s.measure()
+	fit.Encoder, err = newEncoder(f)
+	return fit, err
+}
+
+func inParallel(threads, n int, do func(i int)) {
+	var next atomic.Int64
+	var running sync.WaitGroup
+	for range max(1, min(threads, n)) {
+		running.Go(func() {
+			for i := int(next.Add(1)) - 1; i < n; i = int(next.Add(1)) - 1 {
+				do(i)
+			}
+		})
+	}
+	running.Wait()
+}
+
+func (s *Sample) dropUnusedBags() error {
+	var columns []Column
+	for i, c := range s.columns {
+		if c.used {
+			columns = append(columns, s.spec.Columns[i])
+		}
+	}
+	s.spec.Columns, s.columns = columns, slices.DeleteFunc(s.columns, func(c sampledColumn) bool { return !c.used })
+	if len(columns) == 0 {
+		return fmt.Errorf("no field is left to predict %q from", s.spec.Label)
+	}
+	return nil
+}
+
+func (s *Sample) markWordsAmongNumbers() {
+	for i, c := range s.spec.Columns {
+		if c.Kind != Numeric {
+			continue
+		}
+		for row := range s.bad {
+			if class := s.columns[i].classes[row]; class == word || class == odd {
+				s.bad[row] = true
+			}
+		}
+	}
+}
+
+func (s *Sample) measure() (records int64, recordValues int) {
+	good, pairs := 0, 0
+	for row, bad := range s.bad {
+		if !bad {
+			good++
+			pairs += int(s.pairs[row])
+		}
+	}
+	recordValues = 2 * pairs / max(good, 1)
+	for _, c := range s.spec.Columns {
+		recordValues += max(c.Width, 1)
+	}
+	return s.rows - int64(len(s.bad)-good), recordValues
+}
+
+// enoughRows is how many it takes before all-distinct values mean something.
+const enoughRows = 50
+
+// fit returns a column's statistics, its description, and a doubt to warn of, if any.
+func (c *sampledColumn) fit(column Column, bad []bool, targets []float64, inferred bool) (st stats, description, doubt string) {
+	switch column.Kind {
+	case Vector:
+		st = c.fitVector(bad)
+		return st, fmt.Sprintf("%d numbers, mean %.4g, deviation %.4g", column.Width, st.Center, st.Scale), ""
+	case Bag:
+		const largeWeight = 1000
+		if c.peak > largeWeight {
+			doubt = fmt.Sprintf("has weights as large as %.3g, and they are used unscaled; scale them to about 1", c.peak)
+		}
+		return st, "ids with weights", doubt
+	case ID:
+		return st, "ids, unhashed", ""
+	}
+	p := c.profile(bad)
+	filled := p[word] + p.numbers()
+	var distinct int
+	if column.Kind == Numeric {
+		levels := c.levels(bad, targets)
+		st, distinct = fitNumeric(levels), len(levels)
+		if distinct > 0 {
+			description = fmt.Sprintf("%.6g to %.6g", levels[0].x, levels[distinct-1].x)
+		}
+	} else {
+		distinct = c.countDistinct(bad)
+		description = fmt.Sprintf("%d values", distinct)
+	}
+	switch {
+	case filled == 0:
+		return st, "no values", "has no values in the sample"
+	case int64(distinct) == filled && filled >= enoughRows && p[fraction] == 0:
+		doubt = "has a different value in every row of the sample; if it only numbers the rows, leave it out with --ignore"
+	case inferred && column.Kind == Categorical && p[word] > 0 && 4*p[word] < p.numbers():
+		doubt = fmt.Sprintf("is taken as categorical, though it holds mostly numbers, with words such as %.40q; "+
+			"--numeric makes those bad rows", c.word)
+	}
+	if p[missing] > 0 {
+		description += fmt.Sprintf(", %.2g%% missing", min(100*float64(p[missing])/float64(filled+p[missing]), 99))
+	}
+	return st, description, doubt
+}
+
+func (c *sampledColumn) countDistinct(bad []bool) int {
+	seen := map[uint64]struct{}{}
+	for row := range bad {
+		if !bad[row] && c.classes[row] != missing {
+			seen[c.bits[row]+uint64(c.classes[row])<<60] = struct{}{}
+		}
+	}
+	return len(seen)
+}

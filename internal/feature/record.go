@@ -1,0 +1,281 @@
+package feature
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/gradmesh/gradmesh/internal/data"
+)
+
+// A record is one encoded example in one piece, to be cached, shuffled and
+// gathered into a Batch. It never outlives the process. It holds the label and
+// the weight, a part of fixed size for each column, and then the bags' pairs.
+// A bag's fixed part says where its pairs start and end.
+const (
+	recordHeadBytes = 8
+	pairBytes       = 12 // an id and a float32
+)
+
+var le = binary.LittleEndian
+
+func (c Column) recordBytes() int {
+	switch c.Kind {
+	case Numeric:
+		return pairBytes
+	case Vector:
+		return 4 * c.Width
+	}
+	return 8
+}
+
+func putFloat(dst []byte, x float32) { le.PutUint32(dst, math.Float32bits(x)) }
+func getFloat(src []byte) float32    { return math.Float32frombits(le.Uint32(src)) }
+
+func columnError(name string, cause error) error { return fmt.Errorf("column %q: %w", name, cause) }
+
+// AppendBlank appends a record that stands in for a bad row: its weight is zero.
+func (e *Encoder) AppendBlank(dst []byte) []byte { return append(dst, make([]byte, e.recordBytes)...) }
+
+// AppendRecord encodes a row onto dst. For a bad row it appends nothing, and says which column and why.
+func (e *Encoder) AppendRecord(dst []byte, b *Binding, row *data.Row) ([]byte, error) {
+	if row.Err != nil {
+		return dst, row.Err
+	}
+	start := len(dst)
+	dst = slices.Grow(dst, e.recordBytes)[:start+e.recordBytes]
+	if err := e.putHead(dst[start:], b, row); err != nil {
+		return dst[:start], err
+	}
+	for i, at := range b.inputs {
+		c, cell := &e.columns[i], row.Cell(at)
+		out := dst[start+c.offset:]
+		var err error
+		switch c.Kind {
+		case Categorical:
+			v := identify(cell)
+			le.PutUint64(out, c.salts.id(v))
+			if v.class == broken {
+				err = errNotUTF8
+			}
+		case Numeric:
+			err = c.putNumeric(out, cell)
+		case ID:
+			var id uint64
+			id, err = parseID(cell)
+			le.PutUint64(out, id)
+		case Bag:
+			le.PutUint32(out, uint32(len(dst)-start))
+			dst, err = appendPairs(dst, cell)
+			le.PutUint32(dst[start+c.offset+4:], uint32(len(dst)-start))
+		case Vector:
+			err = c.putVector(out[:4*c.Width], cell, b.header.Columns[at].Layout)
+		}
+		if err != nil {
+			return dst[:start], columnError(c.Name, err)
+		}
+	}
+	return dst, nil
+}
+
+func (e *Encoder) putHead(out []byte, b *Binding, row *data.Row) (err error) {
+	label, weight := float32(0), float32(1)
+	if b.readLabel {
+		if label, err = e.encodeLabel(row.Cell(b.label)); err != nil {
+			return columnError(e.fitted.Spec.Label, err)
+		}
+		if b.weight >= 0 {
+			if weight, err = parseWeight(row.Cell(b.weight)); err != nil {
+				return columnError(e.fitted.Spec.Weight, err)
+			}
+		}
+	}
+	putFloat(out, label)
+	putFloat(out[4:], weight)
+	return nil
+}
+
+func parseWeight(cell []byte) (float32, error) {
+	weight, err := parseFloat32(cell)
+	if weight < 0 {
+		return 0, fmt.Errorf("the weight %s is negative", cell)
+	}
+	return weight, err
+}
+
+func (c *columnEncoder) putNumeric(out, cell []byte) error {
+	var e encoded
+	switch v := parse(cell); {
+	case v.class == whole && v.bits < smallValues:
+		e = c.numeric.small[v.bits]
+	case v.class == missing:
+		e.id = c.salts.id(v)
+	case v.isNumber():
+		e = c.numeric.encode(v.number())
+	default:
+		return fmt.Errorf("%w (the column is numeric; if it holds categories, train with --categorical)", notNumber(cell))
+	}
+	le.PutUint64(out, e.id)
+	putFloat(out[8:], e.number)
+	return nil
+}
+
+func parseID(cell []byte) (uint64, error) {
+	if n, digits := leadingNumber(cell); digits == len(cell) && digits > 0 && digits <= safeDigits {
+		return n, nil
+	}
+	if v := parse(cell); v.class == whole {
+		return v.bits, nil
+	}
+	return 0, fmt.Errorf("%.40q is not an id: want an integer from 0 to 2^64-1", cell)
+}
+
+// nextWord cuts the first word from text. It is empty only at the end.
+func nextWord(text []byte) (word, rest []byte) {
+	start := 0
+	for start < len(text) && (text[start] == ' ' || text[start] == '\t') {
+		start++
+	}
+	end := start
+	for end < len(text) && text[end] != ' ' && text[end] != '\t' {
+		end++
+	}
+	return text[start:end], text[end:]
+}
+
+// appendPairs encodes "id:weight id ...". A lone id has weight 1; one of weight 0 is left out.
+func appendPairs(dst, cell []byte) ([]byte, error) {
+	if len(cell) <= longestMarker && parse(cell).class == missing {
+		return dst, nil
+	}
+	for pair, rest := nextWord(cell); len(pair) > 0; pair, rest = nextWord(rest) {
+		colon := 0
+		for colon < len(pair) && pair[colon] != ':' {
+			colon++
+		}
+		id, err := parseID(pair[:colon])
+		weight := float32(1)
+		if err == nil && colon < len(pair) && string(pair[colon:]) != ":1" {
+			weight, err = parseFloat32(pair[colon+1:])
+		}
+		if err != nil {
+			return dst, fmt.Errorf("in %.60q: %w", pair, err)
+		}
+		if weight != 0 {
+			dst = le.AppendUint32(le.AppendUint64(dst, id), math.Float32bits(weight))
+		}
+	}
+	return dst, nil
+}
+
+func (c *columnEncoder) putVector(out, cell []byte, layout data.Layout) error {
+	if layout != data.Bytes {
+		return eachElement(cell, c.Width, func(i int, x float64) { putFloat(out[4*i:], c.stats.number(x)) })
+	}
+	numbers := c.bytes
+	for ; len(cell) >= 4 && len(out) >= 16; cell, out = cell[4:], out[16:] {
+		le.PutUint64(out, uint64(numbers[cell[0]])|uint64(numbers[cell[1]])<<32)
+		le.PutUint64(out[8:], uint64(numbers[cell[2]])|uint64(numbers[cell[3]])<<32)
+	}
+	for i, b := range cell {
+		le.PutUint32(out[4*i:], numbers[b])
+	}
+	return nil
+}
+
+// eachElement reads a vector written as width numbers between spaces.
+func eachElement(cell []byte, width int, use func(i int, x float64)) error {
+	n := 0
+	for element, rest := nextWord(cell); len(element) > 0; element, rest = nextWord(rest) {
+		x, err := parseFloat32(bytes.TrimSuffix(element, []byte(",")))
+		if err != nil {
+			return err
+		}
+		if n < width {
+			use(n, float64(x))
+		}
+		n++
+	}
+	if n != width {
+		return fmt.Errorf("the vector has %d numbers, want %d", n, width)
+	}
+	return nil
+}
+
+var errBatchTooLarge = errors.New("a batch holds more than 2^31 ids in one bag column; use a smaller one")
+
+// Reset empties b for Gather, keeping its memory.
+func (e *Encoder) Reset(b *Batch) {
+	b.N, b.Labels, b.Weights = 0, b.Labels[:0], b.Weights[:0]
+	b.Columns = slices.Grow(b.Columns[:0], len(e.columns))[:len(e.columns)]
+	for i := range b.Columns {
+		v := &b.Columns[i]
+		*v = Values{IDs: v.IDs[:0], Offsets: v.Offsets[:0], Weights: v.Weights[:0], Numbers: v.Numbers[:0]}
+		if e.columns[i].Kind == Bag {
+			v.Offsets = append(v.Offsets, 0)
+		}
+	}
+}
+
+// extend lengthens *s by n, and returns the new part.
+func extend[T any](s *[]T, n int) []T {
+	start := len(*s)
+	*s = slices.Grow(*s, n)[:start+n]
+	return (*s)[start:]
+}
+
+// Gather adds records to b.
+func (e *Encoder) Gather(b *Batch, records [][]byte) error {
+	// A run this short stays in the first-level cache while its columns are picked.
+	const run = 64
+	for records := range slices.Chunk(records, run) {
+		b.N += len(records)
+		for _, r := range records {
+			b.Labels, b.Weights = append(b.Labels, getFloat(r)), append(b.Weights, getFloat(r[4:]))
+		}
+		for i := range e.columns {
+			e.columns[i].gather(&b.Columns[i], records)
+			if len(b.Columns[i].IDs) > math.MaxInt32 {
+				return errBatchTooLarge
+			}
+		}
+	}
+	return nil
+}
+
+func (c *columnEncoder) gather(v *Values, records [][]byte) {
+	at := c.offset
+	switch c.Kind {
+	case Categorical, ID:
+		ids := extend(&v.IDs, len(records))
+		for i, r := range records {
+			ids[i] = le.Uint64(r[at : at+8])
+		}
+	case Numeric:
+		ids, numbers := extend(&v.IDs, len(records)), extend(&v.Numbers, len(records))
+		for i, r := range records {
+			r = r[at : at+pairBytes]
+			ids[i], numbers[i] = le.Uint64(r), getFloat(r[8:])
+		}
+	case Bag:
+		for _, r := range records {
+			for pairs := r[le.Uint32(r[at:]):le.Uint32(r[at+4:])]; len(pairs) >= pairBytes; pairs = pairs[pairBytes:] {
+				v.IDs, v.Weights = append(v.IDs, le.Uint64(pairs)), append(v.Weights, getFloat(pairs[8:]))
+			}
+			v.Offsets = append(v.Offsets, int32(len(v.IDs)))
+		}
+	case Vector:
+		for _, r := range records {
+			dst, src := extend(&v.Numbers, c.Width), r[at:]
+			for ; len(dst) >= 4 && len(src) >= 16; dst, src = dst[4:], src[16:] {
+				dst[0], dst[1], dst[2], dst[3] = getFloat(src), getFloat(src[4:]), getFloat(src[8:]), getFloat(src[12:])
+			}
+			for i := range dst {
+				dst[i] = getFloat(src[4*i:])
+			}
+		}
+	}
+}

@@ -1,0 +1,38 @@
+package feature
+
+import (
+	"fmt"
+
+	"github.com/gradmesh/gradmesh/internal/data"
+)
+
+// EncodeRows fills b from rows that map a column's name to its cell, written as
+// in a file: a bag as "id:weight id:weight", a vector as numbers between spaces.
+// Every input column must be present, if only as "". Labels are not read.
+// Errors count rows from 1.
+func (e *Encoder) EncodeRows(b *Batch, rows []map[string]string) error {
+	binding := &Binding{header: &data.Header{Columns: make([]data.Column, len(e.columns))}, label: -1, weight: -1}
+	for i := range e.columns {
+		binding.inputs = append(binding.inputs, i)
+	}
+	e.Reset(b)
+	cells := make([]string, len(e.columns))
+	var record []byte
+	for i, named := range rows {
+		for j := range e.columns {
+			var ok bool
+			if cells[j], ok = named[e.columns[j].Name]; !ok {
+				return fmt.Errorf("row %d: no column %q", i+1, e.columns[j].Name)
+			}
+		}
+		row := data.NewRow(cells)
+		var err error
+		if record, err = e.AppendRecord(record[:0], binding, &row); err != nil {
+			return fmt.Errorf("row %d, %w", i+1, err)
+		}
+		if err := e.Gather(b, [][]byte{record}); err != nil {
+			return err
+		}
+	}
+	return nil
+}

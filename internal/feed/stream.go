@@ -1,0 +1,123 @@
+package feed
+
+import (
+	"context"
+	"io"
+
+	"github.com/gradmesh/gradmesh/internal/feature"
+)
+
+// batchesAhead are made before they are asked for.
+const batchesAhead = 8
+
+// Stream gives batches that other goroutines make ahead of time. One goroutine may use it.
+type Stream struct {
+	ready, free chan *item
+	current     *item
+	cancel      context.CancelFunc
+	keptNames   []string
+
+	// Set before ready is closed.
+	err     error
+	skipped int
+}
+
+// item is a batch with what Read adds to it.
+type item struct {
+	batch feature.Batch
+	bad   []bool
+	kept  [][]string
+}
+
+// batcher gathers records into the batches of a Stream.
+type batcher struct {
+	ctx     context.Context
+	stream  *Stream
+	encoder *feature.Encoder
+	size    int
+	item    *item    // being filled
+	queue   [][]byte // records that belong in item and are not gathered yet
+}
+
+// newStream runs produce on a goroutine of its own.
+func newStream(ctx context.Context, e *feature.Encoder, size int, produce func(context.Context, *batcher) error) *Stream {
+	if size < 1 {
+		panic("feed: a batch needs at least one example")
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	s := &Stream{ready: make(chan *item, batchesAhead), free: make(chan *item, batchesAhead), cancel: cancel}
+	for range batchesAhead {
+		s.free <- &item{}
+	}
+	go func() {
+		defer close(s.ready)
+		b := &batcher{ctx: ctx, stream: s, encoder: e, size: size}
+		if s.err = b.take(); s.err == nil {
+			s.err = produce(ctx, b)
+		}
+		if s.err == nil {
+			s.err = io.EOF
+			if b.item.batch.N > 0 {
+				s.ready <- b.item
+			}
+		}
+	}()
+	return s
+}
+
+func (b *batcher) take() error {
+	select {
+	case b.item = <-b.stream.free:
+	case <-b.ctx.Done():
+		return b.ctx.Err()
+	}
+	b.encoder.Reset(&b.item.batch)
+	b.item.bad, b.item.kept = b.item.bad[:0], b.item.kept[:0]
+	return b.ctx.Err()
+}
+
+// add queues a record, which must stay valid until flush.
+func (b *batcher) add(record []byte) error {
+	if b.queue = append(b.queue, record); b.item.batch.N+len(b.queue) < b.size {
+		return nil
+	}
+	if err := b.flush(); err != nil {
+		return err
+	}
+	b.stream.ready <- b.item
+	return b.take()
+}
+
+func (b *batcher) flush() error {
+	err := b.encoder.Gather(&b.item.batch, b.queue)
+	b.queue = b.queue[:0]
+	return err
+}
+
+func (b *batcher) addAll(records [][]byte) error {
+	for _, record := range records {
+		if err := b.add(record); err != nil {
+			return err
+		}
+	}
+	return b.flush()
+}
+
+// Next returns the next batch, which is valid until the next call, or io.EOF.
+// Every batch but the last is full.
+func (s *Stream) Next() (*feature.Batch, error) {
+	if s.current != nil {
+		s.free <- s.current
+	}
+	if s.current = <-s.ready; s.current == nil {
+		return nil, s.err
+	}
+	return &s.current.batch, nil
+}
+
+// Close stops the reading and waits for it. It may be called more than once.
+func (s *Stream) Close() {
+	s.cancel()
+	for range s.ready { //nolint:revive // only the closing of the channel matters
+	}
+}
