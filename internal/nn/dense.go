@@ -58,6 +58,11 @@ func buildDense(b *builder, l *Layer, in []shape) (shape, forward, error) {
 	return shape{width: l.Units, items: in[0].items}, func(p *Pass, in []*value) *value { return a.run(p, in[0]) }, err
 }
 
+func buildBias(b *builder, l *Layer, in []shape) (shape, forward, error) {
+	bias, err := b.param(l, ".bias", Param{Role: Bias, Rows: 1, Cols: in[0].width})
+	return in[0], func(p *Pass, in []*value) *value { return p.shift(in[0], bias) }, err
+}
+
 // buildCross builds DCN-V2's x0 ⊙ (x·W + b) + x, of the inputs x0 and x.
 func buildCross(b *builder, l *Layer, in []shape) (shape, forward, error) {
 	if err := alike(l, in); err != nil {

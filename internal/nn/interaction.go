@@ -27,15 +27,23 @@ func buildPool(_ *builder, l *Layer, in []shape) (shape, forward, error) {
 }
 
 // buildFM builds the sum of the dot products of all pairs of an example's
-// vectors, as (|Σ v|² - Σ |v|²) / 2.
+// vectors, as (|Σ v|² - Σ |v|²) / 2. With pool: none the products are
+// element-wise, and the result is a vector.
 func buildFM(_ *builder, l *Layer, in []shape) (shape, forward, error) {
+	if l.Pool != "" && l.Pool != poolSum && l.Pool != poolNone {
+		return shape{}, nil, fmt.Errorf("pool must be sum or none, not %q", l.Pool)
+	}
 	dim, err := vectorLength(l, in[0])
-	return shape{width: 1}, func(p *Pass, in []*value) *value {
+	out, times := shape{width: 1}, (*Pass).dot
+	if l.Pool == poolNone {
+		out, times = shape{width: dim, dim: dim}, (*Pass).multiply
+	}
+	return out, func(p *Pass, in []*value) *value {
 		v := in[0]
-		sum, squares := p.pool(v, dim, false), p.dot(v, v)
-		if v.items != nil {
-			squares = p.pool(squares, 1, false)
+		sum, squares := p.pool(v, dim, false), times(p, v, v)
+		if v.items != nil || squares.m.Cols > out.width {
+			squares = p.pool(squares, out.width, false)
 		}
-		return p.scale(p.add(p.dot(sum, sum), p.scale(squares, -1)), 0.5)
+		return p.scale(p.add(times(p, sum, sum), p.scale(squares, -1)), 0.5)
 	}, err
 }

@@ -136,6 +136,8 @@ var testGraphs = map[string]string{
 	"layer_norm": twoEmbeddings + "name: g, type: add, inputs: [e, f]\nname: top, type: layer_norm, inputs: [g]",
 	"fm":         twoEmbeddings + "name: g, type: concat, inputs: [e, f]\nname: top, type: fm, inputs: [g]",
 	"cross":      twoEmbeddings + "name: g, type: cross, inputs: [e, f]\nname: top, type: cross, inputs: [e, g]",
+	"fm vector":  twoEmbeddings + "name: g, type: add, inputs: [e, f]\nname: top, type: fm, inputs: [g], pool: none",
+	"bias":       "name: e, type: embedding, columns: [a], dim: 2\nname: top, type: bias, inputs: [e]",
 	"ragged fm":  ragged + "name: top, type: fm, inputs: [r]",
 	"ragged layers": ragged + `name: d, type: dense, inputs: [r], units: 4, activation: tanh
 		name: o, type: dropout, inputs: [d], rate: 0.2

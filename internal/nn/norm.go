@@ -29,9 +29,7 @@ func buildLayerNorm(b *builder, l *Layer, in []shape) (shape, forward, error) {
 		shrink := p.compute(device.Expr{Op: device.InvSqrt, A: variance, Number: normEpsilon})
 		p.dev.Map(normal, product(normal, shrink))
 		y := &value{m: p.compute(product(normal, p.tensor(gain))), items: x.items}
-		p.dev.Map(y.m, device.Expr{Op: device.Add, A: y.m, B: p.tensor(bias)})
 		p.backward(func() {
-			p.credit(bias, device.Matrix{}, y.grad, x.items)
 			p.credit(gain, device.Matrix{}, p.compute(product(y.grad, normal)), x.items)
 			// With g = dy ⊙ gain: dx = (g - mean(g) - normal · mean(g ⊙ normal)) · shrink.
 			g := p.compute(product(y.grad, p.tensor(gain)))
@@ -40,6 +38,6 @@ func buildLayerNorm(b *builder, l *Layer, in []shape) (shape, forward, error) {
 			p.dev.Map(dx, along)
 			p.give(x, product(dx, shrink))
 		})
-		return y
+		return p.shift(y, bias)
 	}, err
 }

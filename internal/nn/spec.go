@@ -48,6 +48,7 @@ var layerTypes = map[string]layerType{
 	"numeric":    {"columns dim scale share", 0, 0, buildNumeric},
 	"vector":     {"columns width", 0, 0, buildVector},
 	"dense":      {"units activation bias share", 1, 1, buildDense},
+	"bias":       {"share", 1, 1, buildBias},
 	"cross":      {"share", 2, 2, buildCross},
 	"layer_norm": {"share", 1, 1, buildLayerNorm},
 	"activation": {"activation", 1, 1, buildActivation},
@@ -57,7 +58,7 @@ var layerTypes = map[string]layerType{
 	"multiply":   {"", 2, maxLayers, buildMultiply},
 	"dot":        {"", 2, 2, buildDot},
 	"pool":       {"pool", 1, 1, buildPool},
-	"fm":         {"", 1, 1, buildFM},
+	"fm":         {"pool", 1, 1, buildFM},
 }
 
 // check refuses keys and numbers of inputs that the type does not take.

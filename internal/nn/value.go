@@ -84,6 +84,16 @@ func (p *Pass) add(a, b *value) *value {
 	return y
 }
 
+// shift adds a parameter of one row to every row.
+func (p *Pass) shift(x *value, bias *Param) *value {
+	y := &value{m: p.compute(device.Expr{Op: device.Add, A: x.m, B: p.tensor(bias)}), items: x.items}
+	p.backward(func() {
+		p.credit(bias, device.Matrix{}, y.grad, x.items)
+		p.give(x, scaled(y.grad, 1))
+	})
+	return y
+}
+
 func (p *Pass) multiply(a, b *value) *value {
 	y := &value{m: p.compute(product(a.m, b.m)), items: a.items}
 	p.backward(func() {
