@@ -1,0 +1,72 @@
+package kernel
+
+import "math"
+
+// Divide sets dst = a / s.
+func Divide(dst, a []float32, s float32) {
+	a = spanOf(a, dst)
+	n := vectorized(len(dst))
+	if n > 0 {
+		divideAVX2(dst[:n], a, s)
+	}
+	for i := n; i < len(dst); i++ {
+		dst[i] = a[i] / s
+	}
+}
+
+// Clip sets dst to a, held within ±limit.
+func Clip(dst, a []float32, limit float32) {
+	a = spanOf(a, dst)
+	n := vectorized(len(dst))
+	if n > 0 {
+		clipAVX2(dst[:n], a, limit)
+	}
+	for i := n; i < len(dst); i++ {
+		dst[i] = greaterOf(-limit, a[i])
+		if limit < dst[i] {
+			dst[i] = limit
+		}
+	}
+}
+
+// Penalize sets dst = grad + l2·w + l1·sign(w), where sign(0) is 0.
+func Penalize(dst, grad, w []float32, l1, l2 float32) {
+	grad, w = spanOf(grad, dst), spanOf(w, dst)
+	n := vectorized(len(dst))
+	if n > 0 {
+		penalizeAVX2(dst[:n], grad, w, l1, l2)
+	}
+	for i := n; i < len(dst); i++ {
+		var pull float32
+		if w[i] > 0 || w[i] < 0 {
+			pull = withSignOf(l1, w[i])
+		}
+		dst[i] = grad[i] + float32(l2*w[i]) + pull
+	}
+}
+
+// Peak returns the largest magnitude in x, or NaN if x holds one.
+func Peak(x []float32) float32 {
+	// Without their signs, floats are ordered like their bits, NaN last.
+	var peaks [vectorWidth]uint32
+	n := vectorized(len(x))
+	if n > 0 {
+		peakAVX2(&peaks, x[:n])
+	}
+	var peak uint32
+	for _, p := range peaks {
+		peak = max(peak, p)
+	}
+	for _, v := range x[n:] {
+		peak = max(peak, math.Float32bits(v)&^(1<<31))
+	}
+	return math.Float32frombits(peak)
+}
+
+// Prefetch starts loading the given number of bytes at each place into the
+// cache. It is only a hint, so its twin does nothing.
+func Prefetch(places []*float32, bytes int) {
+	if hasAssembly && active != Go && len(places) > 0 {
+		prefetchAVX2(places, bytes)
+	}
+}

@@ -1,0 +1,88 @@
+// Package optim describes how a parameter changes at each step: its update
+// rule, penalties, clipping and rate schedule. It holds no values and no state.
+//
+// Rules take PyTorch's formulas, argument names and defaults wherever PyTorch
+// has the rule:
+//
+//	optim.New(optim.Adagrad, 0.05)
+//	optim.Config{Rule: optim.SGD, LR: new(0.1), Momentum: new(0.9), L2: 1e-4}
+package optim
+
+// A Rule names an update rule.
+type Rule string
+
+// The update rules.
+const (
+	SGD            Rule = "sgd"
+	Adagrad        Rule = "adagrad"
+	RowwiseAdagrad Rule = "rowwise_adagrad" // one accumulator for a whole row
+	Adadelta       Rule = "adadelta"
+	RMSProp        Rule = "rmsprop"
+	Adam           Rule = "adam"
+	Adamax         Rule = "adamax"
+	FTRL           Rule = "ftrl"
+)
+
+// A Config is one parameter's update rule with its settings, as it stands in
+// job files and manifests. A nil argument takes the rule's default; setting one
+// that the rule lacks is an error.
+type Config struct {
+	// Rule may be left out only if Frozen is set.
+	Rule Rule     `json:"rule,omitempty" yaml:"rule,omitempty"`
+	LR   *float64 `json:"lr,omitempty" yaml:"lr,omitempty"`
+
+	Momentum                *float64  `json:"momentum,omitempty" yaml:"momentum,omitempty"`                                   // sgd, rmsprop
+	Dampening               *float64  `json:"dampening,omitempty" yaml:"dampening,omitempty"`                                 // sgd
+	Nesterov                *bool     `json:"nesterov,omitempty" yaml:"nesterov,omitempty"`                                   // sgd
+	LRDecay                 *float64  `json:"lr_decay,omitempty" yaml:"lr_decay,omitempty"`                                   // both Adagrads
+	InitialAccumulatorValue *float64  `json:"initial_accumulator_value,omitempty" yaml:"initial_accumulator_value,omitempty"` // both Adagrads
+	Rho                     *float64  `json:"rho,omitempty" yaml:"rho,omitempty"`                                             // adadelta
+	Alpha                   *float64  `json:"alpha,omitempty" yaml:"alpha,omitempty"`                                         // rmsprop
+	Centered                *bool     `json:"centered,omitempty" yaml:"centered,omitempty"`                                   // rmsprop
+	Betas                   []float64 `json:"betas,omitempty" yaml:"betas,omitempty,flow"`                                    // adam, adamax: two numbers
+	AMSGrad                 *bool     `json:"amsgrad,omitempty" yaml:"amsgrad,omitempty"`                                     // adam
+	Beta                    *float64  `json:"beta,omitempty" yaml:"beta,omitempty"`                                           // ftrl
+	Eps                     *float64  `json:"eps,omitempty" yaml:"eps,omitempty"`                                             // all but sgd and ftrl
+
+	// L1 and L2 add L1·sign(w) and L2·w to the gradient of every value at
+	// every step. FTRL takes them into its own formula instead.
+	L1 float64 `json:"l1,omitempty" yaml:"l1,omitempty"`
+	L2 float64 `json:"l2,omitempty" yaml:"l2,omitempty"`
+	// L2PerOccurrence adds itself times w to a row's summed gradient once for
+	// each occurrence of the row in the step, so it leaves other rows alone.
+	L2PerOccurrence float64 `json:"l2_per_occurrence,omitempty" yaml:"l2_per_occurrence,omitempty"`
+	// Decay is decoupled weight decay, as in AdamW: w shrinks by rate·Decay
+	// of itself before each step.
+	Decay float64 `json:"decay,omitempty" yaml:"decay,omitempty"`
+	// ClipValue bounds each element of the gradient, and then ClipRowNorm
+	// bounds the Euclidean norm of each of its rows. Zero means no bound.
+	ClipValue   float64 `json:"clip_value,omitempty" yaml:"clip_value,omitempty"`
+	ClipRowNorm float64 `json:"clip_row_norm,omitempty" yaml:"clip_row_norm,omitempty"`
+	// Frozen makes steps count but change nothing.
+	Frozen bool `json:"frozen,omitempty" yaml:"frozen,omitempty"`
+	// Schedule varies the rate with the step. Nil keeps it constant.
+	Schedule *Schedule `json:"schedule,omitempty" yaml:"schedule,omitempty"`
+}
+
+// New returns a rule with the given rate and its other defaults.
+func New(rule Rule, lr float64) Config { return Config{Rule: rule, LR: &lr} }
+
+// MovesIdleRows reports whether a step changes the values or state of a row
+// whose gradient is zero. An unbounded table with such a rule must say whether
+// it replays those steps or skips them.
+func (c Config) MovesIdleRows() bool {
+	if c.Frozen {
+		return false
+	}
+	penalized := c.L1 > 0 || c.L2 > 0 || c.Decay > 0
+	switch c.Rule {
+	case FTRL:
+		return false
+	case Adagrad, RowwiseAdagrad:
+		return penalized
+	case SGD:
+		return penalized || c.Momentum != nil && *c.Momentum > 0
+	default:
+		return true
+	}
+}
