@@ -1,0 +1,42 @@
+package gradmesh
+
+import (
+	"fmt"
+
+	"github.com/gradmesh/gradmesh/internal/param"
+)
+
+// The kinds of error, for errors.Is. A call that fails changes nothing.
+var (
+	// ErrInvalid is a setting or an argument that makes no sense.
+	ErrInvalid = param.ErrInvalid
+	// ErrShape is a slice of the wrong length, or an impossible shape.
+	ErrShape = param.ErrShape
+	// ErrRange is an id beyond the rows of a bounded table.
+	ErrRange = param.ErrRange
+	// ErrNonFinite is NaN or an infinity: in a gradient, in a step's sum, or
+	// in a parameter that is to be saved.
+	ErrNonFinite = param.ErrNonFinite
+	// ErrStep is a partial for a step other than the open one.
+	ErrStep = param.ErrStep
+	// ErrConflict is a request that disagrees with what is there already.
+	ErrConflict = param.ErrConflict
+	// ErrNotFound is a parameter or a saved model that does not exist.
+	ErrNotFound = param.ErrNotFound
+	// ErrLimit is a size beyond a stated limit, or beyond the system's memory.
+	ErrLimit = param.ErrLimit
+	// ErrCorrupt is a saved model with a changed or missing byte.
+	ErrCorrupt = param.ErrCorrupt
+	// ErrUnsupported is a target or a file format that this build lacks.
+	ErrUnsupported = param.ErrUnsupported
+	// ErrClosed is a call on a closed client.
+	ErrClosed = param.ErrClosed
+)
+
+// failed names the operation and its subject in front of an error, if any.
+func failed(op, subject string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s %q: %w", op, subject, err)
+}

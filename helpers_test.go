@@ -1,0 +1,136 @@
+package gradmesh_test
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"math"
+	"math/rand/v2"
+	"strings"
+	"testing"
+
+	"github.com/gradmesh/gradmesh"
+	"github.com/gradmesh/gradmesh/optim"
+)
+
+func TestMain(m *testing.M) {
+	// The same cases every time, unless -rapid.seed asks for others.
+	if err := flag.Set("rapid.seed", "1"); err != nil {
+		panic(err)
+	}
+	m.Run()
+}
+
+var ctx = context.Background()
+
+// tb is what package testing and package rapid have in common.
+type tb interface {
+	Helper()
+	Cleanup(func())
+	Fatalf(format string, args ...any)
+}
+
+func check(t tb, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+}
+
+// must panics on an error, for calls that only set a test up.
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+func open(t tb, o gradmesh.Options) *gradmesh.Client {
+	c := must(gradmesh.Open(ctx, "", o))
+	t.Cleanup(func() { check(t, c.Close()) })
+	return c
+}
+
+// wantError requires an error of the given kind that mentions every word.
+func wantError(t tb, err, kind error, words ...string) {
+	t.Helper()
+	if !errors.Is(err, kind) {
+		t.Fatalf("got error %v, want one of kind %q", err, kind)
+	}
+	for _, word := range words {
+		if !strings.Contains(err.Error(), word) {
+			t.Fatalf("error %q does not mention %q", err, word)
+		}
+	}
+}
+
+// wantSame compares exactly. Like the digest it takes -0 for +0; NaN fails.
+func wantSame(t tb, what string, got, want []float32) {
+	t.Helper()
+	if len(got) != len(want) {
+		t.Fatalf("%s: got %d values, want %d", what, len(got), len(want))
+	}
+	for i := range got {
+		if got[i] != want[i] {
+			t.Fatalf("%s: value %d is %v, want %v", what, i, got[i], want[i])
+		}
+	}
+}
+
+func rows(table *gradmesh.Table, ids ...gradmesh.ID) []float32 {
+	dst := make([]float32, len(ids)*table.Dim())
+	return must(dst, table.Pull(ctx, dst, ids))
+}
+
+func values(tensor *gradmesh.Tensor) []float32 {
+	n := 1
+	for _, d := range tensor.Shape() {
+		n *= d
+	}
+	dst := make([]float32, n)
+	return must(dst, tensor.Pull(ctx, dst))
+}
+
+// noise returns numbers of mixed magnitudes, whose sum depends on their order.
+func noise(r *rand.Rand, n int) []float32 {
+	x := make([]float32, n)
+	for i := range x {
+		x[i] = float32(math.Ldexp(r.Float64()-0.5, r.IntN(8)-4))
+	}
+	return x
+}
+
+var normal = gradmesh.Init{Kind: gradmesh.Normal, Std: 0.5}
+
+// everyRule lists each rule, with each argument that changes its code path.
+var everyRule = []optim.Config{
+	optim.New(optim.SGD, 0.1),
+	{Rule: optim.SGD, LR: new(0.1), Momentum: new(0.9), Dampening: new(0.2)},
+	{Rule: optim.SGD, LR: new(0.1), Momentum: new(0.9), Nesterov: new(true)},
+	{Rule: optim.Adagrad, LR: new(0.1), Eps: new(0.0)},
+	{Rule: optim.Adagrad, LRDecay: new(0.1), InitialAccumulatorValue: new(0.5)},
+	{Rule: optim.RowwiseAdagrad, Eps: new(0.0)},
+	{Rule: optim.RowwiseAdagrad, InitialAccumulatorValue: new(0.5)},
+	{Rule: optim.Adadelta},
+	{Rule: optim.RMSProp},
+	{Rule: optim.RMSProp, Centered: new(true), Momentum: new(0.5), Eps: new(0.0)},
+	{Rule: optim.Adam, LR: new(0.05), Eps: new(0.0)},
+	{Rule: optim.Adam, LR: new(0.05), AMSGrad: new(true), Betas: []float64{0.5, 0.6}},
+	{Rule: optim.Adamax},
+	{Rule: optim.FTRL, Beta: new(0.0)},
+}
+
+// everyExtra lists the settings that go with any rule.
+var everyExtra = map[string]func(*optim.Config){
+	"plain":      func(*optim.Config) {},
+	"l1":         func(c *optim.Config) { c.L1 = 0.01 },
+	"l2":         func(c *optim.Config) { c.L2 = 0.1 },
+	"occurrence": func(c *optim.Config) { c.L2PerOccurrence = 0.1 },
+	"clip":       func(c *optim.Config) { c.ClipValue, c.ClipRowNorm = 0.2, 0.25 },
+	"decay": func(c *optim.Config) {
+		if c.Rule != optim.FTRL {
+			c.Decay = 0.1
+		}
+	},
+	"schedule": func(c *optim.Config) { c.Schedule = &optim.Schedule{Kind: optim.Cosine, WarmupSteps: 3, Steps: 12} },
+}

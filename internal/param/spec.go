@@ -1,0 +1,151 @@
+// Package param says what a parameter is: its name, shape, first values and
+// update rule. Package store holds parameters, and package checkpoint files them.
+package param
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/gradmesh/gradmesh/optim"
+)
+
+// The limits on a parameter.
+const (
+	MaxNameBytes = 255
+	MaxRank      = 8
+	MaxDim       = 1 << 16 // of a table
+	MaxValues    = 1 << 34 // of a tensor or a bounded table
+)
+
+// A Kind tells how a parameter is stored.
+type Kind string
+
+// The kinds of parameter.
+const (
+	Tensor Kind = "tensor"
+	Table  Kind = "table"
+)
+
+// Reduce says what a step's update rule is given.
+type Reduce string
+
+// The reductions.
+const (
+	Sum  Reduce = "sum"
+	Mean Reduce = "mean"
+)
+
+// Idle says what becomes of the steps that a table's row takes no part in.
+type Idle string
+
+// The treatments of idle rows.
+const (
+	Replay Idle = "replay"
+	Skip   Idle = "skip"
+)
+
+// A Spec describes a parameter in full.
+type Spec struct {
+	Name string `json:"name"`
+	Kind Kind   `json:"kind"`
+	// Shape is a tensor's dimensions, or a table's bound and width, where a
+	// bound of 0 means none. Either way the last dimension is a row.
+	Shape     []int        `json:"shape"`
+	Seed      uint64       `json:"seed"`
+	Init      Init         `json:"init"`
+	Optimizer optim.Config `json:"optimizer"`
+	Reduce    Reduce       `json:"reduce"`
+	Idle      Idle         `json:"idle,omitempty"`
+}
+
+// Dim returns the number of values in a row.
+func (s *Spec) Dim() int { return s.Shape[len(s.Shape)-1] }
+
+// Bound returns the fixed number of rows, or 0 for an unbounded table.
+func (s *Spec) Bound() int {
+	rows := 1
+	for _, n := range s.Shape[:len(s.Shape)-1] {
+		rows *= n
+	}
+	return rows
+}
+
+// String gives every setting. Resolved specs are equal if their strings are.
+func (s Spec) String() string {
+	text, err := json.Marshal(s)
+	if err != nil {
+		return fmt.Sprintf("%s %q: %v", s.Kind, s.Name, err)
+	}
+	return string(text)
+}
+
+// Resolve checks s and returns it with its defaults written out, sharing no
+// memory with s.
+func (s Spec) Resolve() (Spec, error) {
+	if s.Name == "" || len(s.Name) > MaxNameBytes || !utf8.ValidString(s.Name) || strings.ContainsFunc(s.Name, unicode.IsControl) {
+		return s, fmt.Errorf("%w: a name is 1 to %d bytes of UTF-8 without control characters", ErrInvalid, MaxNameBytes)
+	}
+	s.Shape = slices.Clone(s.Shape)
+	err := s.checkShape()
+	if err != nil {
+		return s, err
+	}
+	if s.Init, err = s.Init.Resolve(); err != nil {
+		return s, err
+	}
+	if s.Optimizer, err = s.Optimizer.Resolve(); err != nil {
+		return s, fmt.Errorf("%w: %w", ErrInvalid, err)
+	}
+	if s.Reduce = cmp.Or(s.Reduce, Sum); s.Reduce != Sum && s.Reduce != Mean {
+		return s, fmt.Errorf("%w: reduce is %q; want sum or mean", ErrInvalid, s.Reduce)
+	}
+	if s.Kind == Table {
+		err = s.resolveIdle()
+	}
+	return s, err
+}
+
+func (s *Spec) checkShape() error {
+	switch s.Kind {
+	case Tensor:
+		if len(s.Shape) == 0 || len(s.Shape) > MaxRank || slices.Min(s.Shape) < 1 {
+			return fmt.Errorf("%w: %v; want 1 to %d positive dimensions", ErrShape, s.Shape, MaxRank)
+		}
+	case Table:
+		if len(s.Shape) != 2 || s.Shape[0] < 0 {
+			return fmt.Errorf("%w: %v; want a table's rows and dim", ErrShape, s.Shape)
+		}
+		if s.Dim() < 1 || s.Dim() > MaxDim {
+			return fmt.Errorf("%w: dim is %d; want 1 to %d", ErrShape, s.Dim(), MaxDim)
+		}
+	default:
+		return fmt.Errorf("%w: kind is %q; want tensor or table", ErrInvalid, s.Kind)
+	}
+	values := 1
+	for _, n := range s.Shape {
+		if values > 0 && n > MaxValues/values {
+			return fmt.Errorf("%w: shape %v has more than %d values", ErrLimit, s.Shape, MaxValues)
+		}
+		values *= n
+	}
+	return nil
+}
+
+func (s *Spec) resolveIdle() error {
+	switch {
+	case s.Idle == Replay || s.Idle == Skip:
+	case s.Idle != "":
+		return fmt.Errorf("%w: idle is %q; want replay or skip", ErrInvalid, s.Idle)
+	case s.Bound() == 0 && s.Optimizer.MovesIdleRows():
+		return fmt.Errorf("%w: rule %s with these settings also moves rows that a step does not touch, "+
+			"so an unbounded table must set idle: replay (exact) or skip (fast)", ErrInvalid, s.Optimizer.Rule)
+	default:
+		s.Idle = Replay
+	}
+	return nil
+}

@@ -1,0 +1,154 @@
+package store
+
+import (
+	"math"
+	"math/bits"
+	"unsafe"
+
+	"github.com/gradmesh/gradmesh/internal/kernel"
+)
+
+// An id belongs to the shard that the top bits of its hash name.
+const (
+	shardBits = 6
+	shards    = 1 << shardBits
+)
+
+func hashOf(id uint64) uint64 { return kernel.Mix64(id) }
+
+func shardOf(hash uint64) int { return int(hash >> (64 - shardBits)) }
+
+// byShard is a list of ids sorted by shard, and otherwise in their first order.
+type byShard struct {
+	ids    []uint64
+	from   []int32 // where each stood in the list
+	starts [shards + 1]int32
+}
+
+func (b *byShard) sort(ids []uint64) {
+	b.ids, b.from = resize(b.ids, len(ids)), resize(b.from, len(ids))
+	var next [shards]int32
+	for _, id := range ids {
+		next[shardOf(hashOf(id))]++
+	}
+	for s, n := range next {
+		next[s], b.starts[s+1] = b.starts[s], b.starts[s]+n
+	}
+	sorted, from := b.ids, b.from
+	for i, id := range ids {
+		at := &next[shardOf(hashOf(id))]
+		sorted[*at], from[*at] = id, int32(i)
+		*at++
+	}
+}
+
+// within returns the ids of the shards [first, end), and where they stood.
+func (b *byShard) within(first, end int) ([]uint64, []int32) {
+	return b.ids[b.starts[first]:b.starts[end]], b.from[b.starts[first]:b.starts[end]]
+}
+
+// A bucket is one cache line of an index. No id is reserved: an empty slot is
+// told by its row, 0, as rows are numbered from 1.
+type bucket struct {
+	ids     [bucketSlots]uint64
+	rows    [bucketSlots]uint32
+	used    uint16
+	spilled bool // some id that found this bucket full went on to the next
+}
+
+const bucketSlots = 5
+
+// match returns the row of id, or 0. It has no branch to mispredict.
+func (b *bucket) match(id uint64) uint32 {
+	return rowIf(b.ids[0] == id, b.rows[0]) | rowIf(b.ids[1] == id, b.rows[1]) | rowIf(b.ids[2] == id, b.rows[2]) |
+		rowIf(b.ids[3] == id, b.rows[3]) | rowIf(b.ids[4] == id, b.rows[4])
+}
+
+func rowIf(ok bool, row uint32) uint32 {
+	var mask uint32
+	if ok {
+		mask = 1
+	}
+	return row & -mask
+}
+
+// A shard is an index from ids to row numbers, and the pages that hold the
+// rows. Rows never move. The index is from half to three quarters full, which
+// comes to between 17 and 26 bytes a row, ids included.
+type shard struct {
+	buckets []bucket
+	slab    *slab // behind buckets; nil while they are noBuckets
+	pages   []*float32
+	rows    int
+	room    int // rows that the index takes before it grows
+	_       [2*lineBytes - 72]byte
+}
+
+// noBuckets is the index of every empty shard. It is never written.
+var noBuckets = make([]bucket, 1)
+
+// home returns the bucket where the search for a hash starts. It rises with the
+// hash, so that growing an index reads and writes memory in order.
+func (s *shard) home(hash uint64) int {
+	i, _ := bits.Mul64(hash<<shardBits, uint64(len(s.buckets)))
+	return int(i)
+}
+
+func (s *shard) after(i int) int {
+	if i++; i == len(s.buckets) {
+		return 0
+	}
+	return i
+}
+
+// find returns the row of id, or 0.
+func (s *shard) find(id, hash uint64) uint32 {
+	for i := s.home(hash); ; i = s.after(i) {
+		b := &s.buckets[i]
+		if row := b.match(id); row != 0 || !b.spilled {
+			return row
+		}
+	}
+}
+
+// enter adds an id that the index does not have, and has room for.
+func (s *shard) enter(id uint64, row uint32) {
+	for i := s.home(hashOf(id)); ; i = s.after(i) {
+		b := &s.buckets[i]
+		if b.used < bucketSlots {
+			b.ids[b.used], b.rows[b.used] = id, row
+			b.used++
+			return
+		}
+		b.spilled = true
+	}
+}
+
+// grow moves the index to one with room for the given number of rows.
+func (s *shard) grow(a *arena, rows int) {
+	if rows > math.MaxUint32 {
+		panic("gradmesh: out of memory: a table has more than 2^37 rows")
+	}
+	old, oldSlab := s.buckets, s.slab
+	var memory []byte
+	memory, s.slab = a.take(pieces(4*rows, 3*bucketSlots) * lineBytes)
+	s.buckets, s.room = viewAs[bucket](memory), rows
+	for i := range old {
+		b := &old[i]
+		for k := range b.used {
+			s.enter(b.ids[k], b.rows[k])
+		}
+	}
+	if oldSlab != nil {
+		a.release(len(old)*lineBytes, oldSlab)
+	}
+}
+
+// floats returns the n numbers that start offset numbers after place.
+func floats(place *float32, offset, n int) []float32 {
+	return unsafe.Slice(float(place, offset), n)
+}
+
+func float(place *float32, offset int) *float32 {
+	return (*float32)(unsafe.Add(unsafe.Pointer(place), 4*offset))
+}

@@ -1,0 +1,129 @@
+package store
+
+import (
+	"math/bits"
+	"slices"
+	"sync"
+
+	"github.com/gradmesh/gradmesh/internal/parallel"
+)
+
+// sortedIDs is all of a table's ids in order.
+type sortedIDs struct {
+	ids    []uint64
+	memory mapping
+}
+
+// radixBits is the most bits that one pass of the sort goes by.
+const radixBits = 11
+
+// sortIDs is a radix sort from the top bits down. The first pass goes straight
+// from the indexes to the result, so that sorting takes 8 bytes a row; only ids
+// that crowd into a small part of their range need up to 8 more.
+func (t *table) sortIDs() *sortedIDs {
+	rows := t.size()
+	if rows == 0 {
+		return &sortedIDs{}
+	}
+	out := &sortedIDs{memory: mustMap(8*rows, 8*rows > hugePageBytes)}
+	out.ids = viewAs[uint64](out.memory.bytes)
+
+	// Each thread takes every so-manyth shard, and has its own place in each bin.
+	threads := min(t.threads, shards)
+	scan := func(fn func(thread int, buckets []bucket)) {
+		parallel.For(threads, threads, func(thread int) {
+			for i := thread; i < shards; i += threads {
+				fn(thread, t.shards[i].buckets)
+			}
+		})
+	}
+	var ones [shards]uint64
+	scan(func(thread int, buckets []bucket) {
+		all := ones[thread]
+		for i := range buckets {
+			ids := &buckets[i].ids // zero where unused
+			all |= ids[0] | ids[1] | ids[2] | ids[3] | ids[4]
+		}
+		ones[thread] = all
+	})
+	shift := max(0, bits.Len64(slices.Max(ones[:]))-radixBits)
+	next := make([][1 << radixBits]int, threads)
+	scan(func(thread int, buckets []bucket) {
+		counts := &next[thread]
+		for i := range buckets {
+			// Counting the unused slots and taking them off again is faster
+			// than a loop whose length cannot be predicted.
+			for _, id := range &buckets[i].ids {
+				counts[id>>shift]++
+			}
+			counts[0] -= bucketSlots - int(buckets[i].used)
+		}
+	})
+	starts := make([]int, 1<<radixBits+1)
+	for bin := range 1 << radixBits {
+		at := starts[bin]
+		for thread := range next {
+			next[thread][bin], at = at, at+next[thread][bin]
+		}
+		starts[bin+1] = at
+	}
+	scan(func(thread int, buckets []bucket) {
+		at := &next[thread]
+		for i := range buckets {
+			for _, id := range buckets[i].ids[:buckets[i].used] {
+				out.ids[at[id>>shift]] = id
+				at[id>>shift]++
+			}
+		}
+	})
+
+	var spares sync.Pool
+	spares.New = func() any { return new([]uint64) }
+	parallel.For(t.threads, 1<<radixBits, func(bin int) {
+		ids, spare := out.ids[starts[bin]:starts[bin+1]], spares.Get().(*[]uint64)
+		*spare = resize(*spare, len(ids))
+		radixSort(ids, *spare)
+		spares.Put(spare)
+	})
+	return out
+}
+
+// radixSort sorts distinct ids, using a spare slice that is at least as long.
+func radixSort(ids, spare []uint64) {
+	const few = 32
+	if len(ids) > few {
+		var differ uint64
+		for _, id := range ids {
+			differ |= id ^ ids[0]
+		}
+		width := min(bits.Len(uint(len(ids))), radixBits)
+		shift, mask := max(0, bits.Len64(differ)-width), uint64(1)<<width-1
+		var next [1 << radixBits]int
+		for _, id := range ids {
+			next[id>>shift&mask]++
+		}
+		at := 0
+		for bin, n := range next[:mask+1] {
+			next[bin], at = at, at+n
+		}
+		copy(spare, ids)
+		for _, id := range spare[:len(ids)] {
+			ids[next[id>>shift&mask]] = id
+			next[id>>shift&mask]++
+		}
+		at = 0
+		for _, end := range next[:mask+1] {
+			if end-at > few {
+				radixSort(ids[at:end], spare)
+			}
+			at = end
+		}
+	}
+	// By now no id is more than a few places from its own.
+	for i, id := range ids {
+		for ; i > 0 && ids[i-1] > id; i-- {
+			ids[i] = ids[i-1]
+		}
+		ids[i] = id
+	}
+}

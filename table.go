@@ -1,0 +1,96 @@
+package gradmesh
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/gradmesh/gradmesh/internal/param"
+	"github.com/gradmesh/gradmesh/optim"
+)
+
+// An ID names a row within a table. Every value is an ordinary id, and no two
+// share a row.
+type ID = uint64
+
+// Idle says what becomes of the steps that a row takes no part in, under a rule
+// that would move it even so: see optim.Config.MovesIdleRows.
+type Idle string
+
+// The treatments of idle rows.
+const (
+	// Replay takes the missed steps when the row is next needed, so that the
+	// table equals a tensor to the bit. It is a bounded table's default.
+	Replay = Idle(param.Replay)
+	// Skip leaves the row alone: faster, and a different algorithm.
+	Skip = Idle(param.Skip)
+)
+
+// A TableSpec describes a sparse parameter.
+type TableSpec struct {
+	// Dim is the number of values in a row, up to 65,536.
+	Dim int
+	// Rows, unless 0, bounds the ids to those below it. Such a table equals a
+	// tensor of shape [Rows, Dim] that has the same name and settings.
+	Rows      uint64
+	Init      Init
+	Optimizer optim.Config
+	Idle      Idle
+	Reduce    Reduce
+}
+
+// A Table is a sparse parameter. A row takes memory from its first push on.
+type Table struct{ parameter }
+
+// Table declares a table. Declaring a name again returns the table as it
+// stands, provided that the seed and the spec are the same.
+func (c *Client) Table(ctx context.Context, name string, s TableSpec) (*Table, error) {
+	if s.Rows > param.MaxValues {
+		return nil, failed("declare table", name, fmt.Errorf("%w: %d rows are more than %d; leave the table unbounded",
+			ErrLimit, s.Rows, param.MaxValues))
+	}
+	p, err := c.declare(ctx, param.Spec{
+		Name: name, Kind: param.Table, Shape: []int{int(s.Rows), s.Dim},
+		Init: s.Init.spec(), Optimizer: s.Optimizer, Reduce: param.Reduce(s.Reduce), Idle: param.Idle(s.Idle),
+	}, nil)
+	if err != nil {
+		return nil, err
+	}
+	return &Table{p}, nil
+}
+
+// FindTable returns a table that has been declared or loaded.
+func (c *Client) FindTable(ctx context.Context, name string) (*Table, error) {
+	p, err := c.find(ctx, name, param.Table)
+	if err != nil {
+		return nil, err
+	}
+	return &Table{p}, nil
+}
+
+// Dim returns the number of values in a row.
+func (t *Table) Dim() int { return t.p.Spec().Dim() }
+
+// Pull copies the row of each id into dst, in order. It never creates a row: an
+// id that has not been pushed gives its first values.
+func (t *Table) Pull(ctx context.Context, dst []float32, ids []ID) error {
+	return t.pull(ctx, "pull", dst, ids, false)
+}
+
+// Lookup is Pull for prediction: an id that an unbounded table has never been
+// pushed gives zeros.
+func (t *Table) Lookup(ctx context.Context, dst []float32, ids []ID) error {
+	return t.pull(ctx, "look up", dst, ids, true)
+}
+
+// Push takes a whole step, of weight 1. grads has a row for each id; those of a
+// repeated id are added in order, and each counts as an occurrence.
+func (t *Table) Push(ctx context.Context, ids []ID, grads []float32) error {
+	return t.push(ctx, nil, ids, grads, nil)
+}
+
+// PushPartial adds some lanes' gradients to the open step; lanes without any
+// must still push. Repeats are added as in Push. counts says how often each id
+// occurred, and may be nil unless the optimizer has L2PerOccurrence.
+func (t *Table) PushPartial(ctx context.Context, p Partial, ids []ID, grads, counts []float32) error {
+	return t.push(ctx, &p, ids, grads, counts)
+}
