@@ -36,7 +36,19 @@ func adamaxAVX2(w []float32, mean []float32, peak []float32, grad []float32, rat
 func ftrlAVX2(w []float32, z []float32, sum []float32, grad []float32, rate float32, beta float32, l1 float32, l2 float32)
 
 //go:noescape
-func peakAVX2(peaks *[8]uint32, x []float32)
+func peakAVX2(peaks *[8]uint32, dst []float32, x []float32)
+
+//go:noescape
+func copyPeakAVX2(peaks *[8]uint32, dst []float32, x []float32)
 
 //go:noescape
 func prefetchAVX2(places []*float32, bytes int)
+
+//go:noescape
+func collectAVX2(rows []float32, places []*float32, offset int, width int)
+
+//go:noescape
+func depositAVX2(rows []float32, places []*float32, offset int, width int)
+
+//go:noescape
+func addRowsScaledAVX2(dst []float32, a []float32, scales []float32, width int)

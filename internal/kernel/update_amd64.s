@@ -429,23 +429,49 @@ GLOBL ftrlAVX2_7fffffff<>(SB), RODATA|NOPTR, $4
 DATA ftrlAVX2_80000000<>+0(SB)/4, $0x80000000
 GLOBL ftrlAVX2_80000000<>(SB), RODATA|NOPTR, $4
 
-// func peakAVX2(peaks *[8]uint32, x []float32)
+// func peakAVX2(peaks *[8]uint32, dst []float32, x []float32)
 // Requires: AVX, AVX2
-TEXT ·peakAVX2(SB), NOSPLIT, $0-32
+TEXT ·peakAVX2(SB), NOSPLIT, $0-56
+	MOVQ     dst_base+8(FP), AX
 	MOVQ     peaks+0(FP), AX
-	MOVQ     x_base+8(FP), CX
-	MOVQ     x_len+16(FP), DX
+	MOVQ     x_base+32(FP), CX
+	MOVQ     x_len+40(FP), DX
 	VMOVDQU  (AX), Y1
 	VPCMPEQD Y1, Y1, Y0
 	VPSRLD   $0x01, Y0, Y0
 
 loop:
-	VPAND   (CX), Y0, Y2
+	VMOVDQU (CX), Y2
+	VPAND   Y2, Y0, Y2
 	VPMAXUD Y2, Y1, Y1
 	ADDQ    $0x20, CX
 	SUBQ    $0x08, DX
 	JGT     loop
 	VMOVDQU Y1, (AX)
+	VZEROUPPER
+	RET
+
+// func copyPeakAVX2(peaks *[8]uint32, dst []float32, x []float32)
+// Requires: AVX, AVX2
+TEXT ·copyPeakAVX2(SB), NOSPLIT, $0-56
+	MOVQ     dst_base+8(FP), AX
+	MOVQ     peaks+0(FP), CX
+	MOVQ     x_base+32(FP), DX
+	MOVQ     x_len+40(FP), BX
+	VMOVDQU  (CX), Y1
+	VPCMPEQD Y1, Y1, Y0
+	VPSRLD   $0x01, Y0, Y0
+
+loop:
+	VMOVDQU (DX), Y2
+	VMOVDQU Y2, (AX)
+	ADDQ    $0x20, AX
+	VPAND   Y2, Y0, Y2
+	VPMAXUD Y2, Y1, Y1
+	ADDQ    $0x20, DX
+	SUBQ    $0x08, BX
+	JGT     loop
+	VMOVDQU Y1, (CX)
 	VZEROUPPER
 	RET
 
@@ -462,11 +488,92 @@ place:
 	ANDQ $-64, BX
 
 line:
-	PREFETCHT0 (BX)
+	PREFETCHT1 (BX)
 	ADDQ       $0x40, BX
 	CMPQ       BX, SI
 	JCS        line
 	ADDQ       $0x08, AX
 	DECQ       CX
 	JNE        place
+	RET
+
+// func collectAVX2(rows []float32, places []*float32, offset int, width int)
+// Requires: AVX
+TEXT ·collectAVX2(SB), NOSPLIT, $0-64
+	MOVQ rows_base+0(FP), AX
+	MOVQ places_base+24(FP), CX
+	MOVQ places_len+32(FP), DX
+	MOVQ offset+48(FP), BX
+	MOVQ width+56(FP), SI
+	ADDQ BX, SI
+
+row:
+	MOVQ (CX), DI
+	MOVQ BX, R8
+
+vector:
+	VMOVUPS (DI)(R8*4), Y0
+	VMOVUPS Y0, (AX)
+	ADDQ    $0x20, AX
+	ADDQ    $0x08, R8
+	CMPQ    R8, SI
+	JLT     vector
+	ADDQ    $0x08, CX
+	DECQ    DX
+	JNE     row
+	VZEROUPPER
+	RET
+
+// func depositAVX2(rows []float32, places []*float32, offset int, width int)
+// Requires: AVX
+TEXT ·depositAVX2(SB), NOSPLIT, $0-64
+	MOVQ rows_base+0(FP), AX
+	MOVQ places_base+24(FP), CX
+	MOVQ places_len+32(FP), DX
+	MOVQ offset+48(FP), BX
+	MOVQ width+56(FP), SI
+	ADDQ BX, SI
+
+row:
+	MOVQ (CX), DI
+	MOVQ BX, R8
+
+vector:
+	VMOVUPS (AX), Y0
+	VMOVUPS Y0, (DI)(R8*4)
+	ADDQ    $0x20, AX
+	ADDQ    $0x08, R8
+	CMPQ    R8, SI
+	JLT     vector
+	ADDQ    $0x08, CX
+	DECQ    DX
+	JNE     row
+	VZEROUPPER
+	RET
+
+// func addRowsScaledAVX2(dst []float32, a []float32, scales []float32, width int)
+// Requires: AVX
+TEXT ·addRowsScaledAVX2(SB), NOSPLIT, $0-80
+	MOVQ dst_base+0(FP), AX
+	MOVQ a_base+24(FP), CX
+	MOVQ scales_base+48(FP), DX
+	MOVQ scales_len+56(FP), BX
+	MOVQ width+72(FP), SI
+	XORQ DI, DI
+
+row:
+	VBROADCASTSS (DX), Y0
+	LEAQ         (DI)(SI*1), R8
+
+vector:
+	VMULPS  (CX)(DI*4), Y0, Y1
+	VADDPS  (AX)(DI*4), Y1, Y1
+	VMOVUPS Y1, (AX)(DI*4)
+	ADDQ    $0x08, DI
+	CMPQ    DI, R8
+	JLT     vector
+	ADDQ    $0x04, DX
+	DECQ    BX
+	JNE     row
+	VZEROUPPER
 	RET

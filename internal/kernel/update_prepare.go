@@ -47,26 +47,35 @@ func Penalize(dst, grad, w []float32, l1, l2 float32) {
 
 // Peak returns the largest magnitude in x, or NaN if x holds one.
 func Peak(x []float32) float32 {
-	// Without their signs, floats are ordered like their bits, NaN last.
 	var peaks [vectorWidth]uint32
 	n := vectorized(len(x))
 	if n > 0 {
-		peakAVX2(&peaks, x[:n])
+		peakAVX2(&peaks, nil, x[:n])
 	}
+	return finishPeak(&peaks, x[n:])
+}
+
+// CopyPeak sets dst = x and returns Peak(dst), in one pass over memory.
+func CopyPeak(dst, x []float32) float32 {
+	x = spanOf(x, dst)
+	var peaks [vectorWidth]uint32
+	n := vectorized(len(x))
+	if n > 0 {
+		copyPeakAVX2(&peaks, dst, x[:n])
+	}
+	copy(dst[n:], x[n:])
+	return finishPeak(&peaks, x[n:])
+}
+
+// finishPeak relies on floats without their signs being ordered like their
+// bits, NaN last.
+func finishPeak(peaks *[vectorWidth]uint32, rest []float32) float32 {
 	var peak uint32
 	for _, p := range peaks {
 		peak = max(peak, p)
 	}
-	for _, v := range x[n:] {
+	for _, v := range rest {
 		peak = max(peak, math.Float32bits(v)&^(1<<31))
 	}
 	return math.Float32frombits(peak)
-}
-
-// Prefetch starts loading the given number of bytes at each place into the
-// cache. It is only a hint, so its twin does nothing.
-func Prefetch(places []*float32, bytes int) {
-	if hasAssembly && active != Go && len(places) > 0 {
-		prefetchAVX2(places, bytes)
-	}
 }

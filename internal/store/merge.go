@@ -4,7 +4,6 @@ import (
 	"math/bits"
 
 	"github.com/gradmesh/gradmesh/internal/kernel"
-	"github.com/gradmesh/gradmesh/internal/parallel"
 )
 
 // groupIDs is about how many pushed ids make a group: enough to be worth a
@@ -19,57 +18,52 @@ type group struct {
 	ids      []uint64
 	grads    []float32
 	counts   []float32
-	peak     float32
 
-	leaf     []int32 // the partial that an entry came in, or folded
-	previous []int   // of a repeat: an earlier entry with its id
-	latest   []int   // a hash table of each id's latest entry, plus 1
-	marks    []int   // leaf i's repeats are the entries [marks[i+1], marks[i])
-	_        [lineBytes]byte
+	sources  []*float32 // where an entry's gradient was pushed
+	leaf     []int32    // the partial that an entry came in, or folded
+	previous []int      // of a repeat: an earlier entry with its id
+	latest   []int      // a hash table of each id's latest entry, plus 1
+	marks    []int      // leaf i's repeats are the entries [marks[i+1], marks[i])
 }
 
 // folded marks an entry that has been added to its previous one.
 const folded = -1
 
-func (t *table) sum(tr *tree) float32 {
+// groupsIn returns how many groups a step is cut into: a power of two.
+func groupsIn(t *tree) int {
 	ids := 0
-	for i := range tr.Leaves {
-		ids += len(tr.Leaves[i].Load.ids.ids)
+	for i := range t.Leaves {
+		ids += len(t.Leaves[i].Load.ids.ids)
 	}
-	if t.groups == nil {
-		t.groups = make([]group, shards)
-	}
-	t.tree, t.groups = tr, t.groups[:min(1<<bits.Len(uint(ids/(2*groupIDs))), shards)]
-	parallel.For(t.threads, len(t.groups), t.sumGroup)
-	var peak float32
-	for i := range t.groups {
-		peak = max(peak, t.groups[i].peak)
-	}
-	return peak
+	return min(1<<bits.Len(uint(ids/(2*groupIDs))), shards)
 }
 
-func (t *table) sumOne(i int) {
-	g, each, leaves := &t.groups[i], shards/len(t.groups), t.tree.Leaves
-	entries := 0
-	for k := range leaves {
-		ids, _ := leaves[k].Load.ids.within(i*each, (i+1)*each)
+// sum makes g one of the step's groups.
+func (g *group) sum(t *tree, index, dim int) {
+	each, entries := shards/groupsIn(t), 0
+	first, end := index*each, (index+1)*each
+	for i := range t.Leaves {
+		ids, _ := t.Leaves[i].Load.ids.within(first, end)
 		entries += len(ids)
 	}
-	g.reset(entries, t.dim)
-	for k := range leaves {
-		g.collect(k, leaves[k].Load, i*each, (i+1)*each, t.dim)
-		g.fold(k, k, k+1, t.dim)
+	g.reset(entries, dim)
+	for i := range t.Leaves {
+		g.collect(i, t.Leaves[i].Load, first, end, dim)
 	}
-	for _, m := range t.tree.Merges {
-		g.fold(m.From, m.Middle, m.To, t.dim)
+	kernel.Collect(g.grads, g.sources, 0, dim)
+	clear(g.sources)
+	for i := range t.Leaves {
+		g.fold(i, i, i+1, dim)
 	}
-	g.peak = kernel.Peak(g.grads[:g.distinct*t.dim])
+	for _, m := range t.Merges {
+		g.fold(m.From, m.Middle, m.To, dim)
+	}
 }
 
 func (g *group) reset(entries, dim int) {
 	g.distinct, g.marks = 0, append(g.marks[:0], entries)
 	g.ids, g.grads, g.counts = resize(g.ids, entries), resize(g.grads, entries*dim), resize(g.counts, entries)
-	g.leaf, g.previous = resize(g.leaf, entries), resize(g.previous, entries)
+	g.sources, g.leaf, g.previous = resize(g.sources, entries), resize(g.leaf, entries), resize(g.previous, entries)
 	g.latest = resize(g.latest, 2<<bits.Len(uint(entries)))
 	clear(g.latest)
 }
@@ -91,7 +85,7 @@ func (g *group) collect(leaf int, l *load, first, end, dim int) {
 			entry, g.previous[back] = back, previous-1
 		}
 		g.latest[slot], g.ids[entry], g.leaf[entry] = entry+1, id, int32(leaf)
-		copyRow(g.grads[entry*dim:], l.grads[int(from[i])*dim:][:dim])
+		g.sources[entry] = &l.grads[int(from[i])*dim]
 		if l.counts != nil {
 			g.counts[entry] = l.counts[from[i]]
 		}

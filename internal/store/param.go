@@ -14,8 +14,9 @@ import (
 
 // A Param is a tensor or a table, with its open step.
 type Param struct {
-	spec param.Spec
-	rule *update.Rule
+	spec    param.Spec
+	rule    *update.Rule
+	threads int
 
 	// stepMu guards gate and spare. Whoever changes body holds stepMu and then
 	// mu, so either one is enough to read it. Pulls take only mu, and so do
@@ -34,11 +35,11 @@ type body interface {
 	// pull copies values out. If unseenAsZero is set, the rows that an
 	// unbounded table does not hold read as zeros.
 	pull(dst []float32, ids []uint64, unseenAsZero bool)
-	// sum adds up a step without changing the contents, and returns the
-	// largest magnitude among its gradients, or NaN.
-	sum(t *tree) float32
-	// apply takes the step that was just summed.
-	apply(t *tree, tick update.Tick, divisor float32)
+	// peak adds up a step's gradients, changing nothing, and returns the
+	// largest magnitude among the sums, or NaN.
+	peak(t *tree) float32
+	// apply adds up a step's gradients, divides them and takes the step.
+	apply(t *tree, divisor float32, tick update.Tick)
 	// read fills a block. An unbounded table's ids are given.
 	read(b *param.Block)
 	// write stores a block of rows that the body has not seen.
@@ -48,10 +49,17 @@ type body interface {
 
 type tree = step.Tree[*load]
 
+// taking is the arguments of apply, for the threads that share its work.
+type taking struct {
+	tree    *tree
+	divisor float32
+	tick    update.Tick
+}
+
 // Build returns a parameter that is not in the store yet, with room for the
 // record's rows. The spec must be resolved.
 func (s *Store) Build(r param.Record) (*Param, error) {
-	p := &Param{spec: r.Spec, rule: update.New(r.Optimizer, r.Dim())}
+	p := &Param{spec: r.Spec, rule: update.New(r.Optimizer, r.Dim()), threads: s.threads}
 	p.gate = step.NewGate(s.lanes, r.Version, p.recycle)
 	if r.Kind == param.Table {
 		p.body = newTable(r, p.rule, s.threads)

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/gradmesh/gradmesh/internal/kernel"
+	"github.com/gradmesh/gradmesh/internal/parallel"
 	"github.com/gradmesh/gradmesh/internal/param"
 	"github.com/gradmesh/gradmesh/internal/step"
 )
@@ -18,6 +19,7 @@ type load struct {
 	grads  []float32
 	counts []float32 // for each row, if the rule needs them
 	ids    byShard
+	peak   float32 // the largest magnitude in grads
 
 	// A load that has to wait for other lanes keeps its copies here. The one
 	// that closes a step only borrows the caller's memory.
@@ -33,12 +35,19 @@ func (p *Param) Push(part *step.Partial, ids []uint64, grads, counts []float32) 
 	l := p.takeLoad()
 	p.stepMu.Unlock()
 
-	// Sorting and copying need no lock, so lanes do them side by side.
+	// Sorting, checking and copying need no lock, so lanes do them side by side.
 	if err == nil {
 		err = p.fill(l, part == nil, ids, grads, counts)
 	}
-	if err == nil && verdict == step.Hold {
-		err = l.keep()
+	if err == nil {
+		if verdict == step.Hold {
+			l.keep()
+		} else {
+			l.peak = peakOf(grads, p.threads)
+		}
+		if !(l.peak <= math.MaxFloat32) {
+			err = fmt.Errorf("%w: the gradient holds NaN or an infinity", param.ErrNonFinite)
+		}
 	}
 
 	p.stepMu.Lock()
@@ -53,11 +62,16 @@ func (p *Param) Push(part *step.Partial, ids []uint64, grads, counts []float32) 
 		return nil
 	}
 	if err == nil && verdict == step.Close {
-		err = p.close(at, l)
+		err = p.take(at, l)
 	}
+	// The held loads are recycled after this one, so that the next step's
+	// copies go to the memory that this step's have warmed.
 	p.recycle(l)
 	if err != nil {
 		return fmt.Errorf("step %d: %w", at.Step, err)
+	}
+	if verdict == step.Close {
+		p.gate.Advance()
 	}
 	return nil
 }
@@ -132,29 +146,29 @@ func checkCounts(counts []float32, rows int) error {
 	return nil
 }
 
-var errNonFiniteGradient = fmt.Errorf("%w: the gradient holds NaN or an infinity", param.ErrNonFinite)
-
-// keep makes l independent of the caller's memory, and checks the gradient on
-// the way so that a fault is reported to the lane that made it.
-func (l *load) keep() error {
+// keep makes l independent of the caller's memory, and finds its peak.
+func (l *load) keep() {
 	l.ownGrads = resize(l.ownGrads, len(l.grads))
-	for at := 0; at < len(l.grads); at += spanValues {
-		span := l.grads[at:min(at+spanValues, len(l.grads))]
-		if !finite(span) {
-			return errNonFiniteGradient
-		}
-		copy(l.ownGrads[at:], span)
-	}
-	l.grads = l.ownGrads
+	l.peak, l.grads = kernel.CopyPeak(l.ownGrads, l.grads), l.ownGrads
 	if l.counts != nil {
 		l.ownCounts = append(l.ownCounts[:0], l.counts...)
 		l.counts = l.ownCounts
 	}
-	return nil
 }
 
-// close takes the step that the given partial completes.
-func (p *Param) close(last step.Partial, l *load) error {
+func peakOf(x []float32, threads int) float32 {
+	if len(x) <= streamValues {
+		return kernel.Peak(x)
+	}
+	peaks := make([]float32, pieces(len(x), streamValues))
+	parallel.For(threads, len(peaks), func(i int) {
+		peaks[i] = kernel.Peak(x[i*streamValues : min((i+1)*streamValues, len(x))])
+	})
+	return slices.Max(peaks)
+}
+
+// take takes the step that the given partial completes.
+func (p *Param) take(last step.Partial, l *load) error {
 	t := p.gate.Tree(last, l)
 	divisor := float32(1)
 	if p.spec.Reduce == param.Mean {
@@ -164,23 +178,23 @@ func (p *Param) close(last step.Partial, l *load) error {
 			divisor = float32(math.Inf(1)) // the mean of nothing is a zero gradient
 		}
 	}
-	if peak := p.body.sum(t); !(peak/divisor <= math.MaxFloat32) {
-		if !finite(l.grads) {
-			return errNonFiniteGradient
-		}
+	// The partials' peaks nearly always rule out an overflow, even if all of a
+	// table's ids are the same. Only otherwise is the sum worked out twice.
+	var bound float32
+	for _, leaf := range t.Leaves {
+		bound += float32(leaf.Load.peak * float32(max(1, len(leaf.Load.ids.ids))))
+	}
+	const rounding = 4
+	if !(rounding*bound/divisor <= math.MaxFloat32) && !(p.body.peak(t)/divisor <= math.MaxFloat32) {
 		return fmt.Errorf("%w: the gradient's %s overflows", param.ErrNonFinite, p.spec.Reduce)
 	}
 	if !p.spec.Optimizer.Frozen {
 		p.mu.Lock()
-		p.body.apply(t, p.rule.Tick(last.Step, last.Scale()), divisor)
+		p.body.apply(t, divisor, p.rule.Tick(last.Step, last.Scale()))
 		p.mu.Unlock()
 	}
-	p.gate.Advance()
 	return nil
 }
-
-// higher returns the greater of a peak and that of x, or NaN if there is one.
-func higher(peak float32, x []float32) float32 { return max(peak, kernel.Peak(x)) }
 
 // resize returns x with length n and arbitrary contents.
 func resize[T any](x []T, n int) []T { return slices.Grow(x[:0], n)[:n] }

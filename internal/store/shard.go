@@ -101,15 +101,8 @@ func (s *shard) after(i int) int {
 	return i
 }
 
-// find returns the row of id, or 0.
-func (s *shard) find(id, hash uint64) uint32 {
-	for i := s.home(hash); ; i = s.after(i) {
-		b := &s.buckets[i]
-		if row := b.match(id); row != 0 || !b.spilled {
-			return row
-		}
-	}
-}
+// line returns a bucket's address in the form that Prefetch takes.
+func (s *shard) line(i int) *float32 { return (*float32)(unsafe.Pointer(&s.buckets[i])) }
 
 // enter adds an id that the index does not have, and has room for.
 func (s *shard) enter(id uint64, row uint32) {

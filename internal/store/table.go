@@ -40,12 +40,8 @@ type table struct {
 	replays bool
 	history []update.Tick // if it replays: the steps since it last settled
 
-	// The step being taken, and its two loops' bodies, made once.
-	tree                 *tree
-	tick                 update.Tick
-	divisor              float32
-	groups               []group
-	sumGroup, applyGroup func(int)
+	taking
+	applyGroup func(int) // applyOne, bound once to save an allocation a step
 }
 
 // A column is where one array lies within a row.
@@ -56,7 +52,7 @@ func newTable(r param.Record, rule *update.Rule, threads int) *table {
 		rule: rule, initializer: param.NewInitializer(&r.Spec), threads: threads, dim: r.Dim(), bound: r.Bound(),
 		replays: r.Idle == param.Replay && r.Optimizer.MovesIdleRows(),
 	}
-	t.sumGroup, t.applyGroup = t.sumOne, t.applyOne
+	t.applyGroup = t.applyOne
 	for i, width := range arrayWidths(rule, t.dim) {
 		t.columns = append(t.columns, column{len(t.blank), width})
 		t.blank = append(t.blank, make([]float32, width)...)
@@ -118,13 +114,22 @@ func (t *table) start(place *float32, id uint64) {
 // A tableBench is one thread's working memory for a batch of rows.
 type tableBench struct {
 	places  [maxBatchRows]*float32
-	rows    []float32 // stand-ins for rows that a reader may not create or change
-	missing []int32   // positions in the batch
+	probes  [maxBatchRows]probe
+	buckets [maxBatchRows]*float32 // of the probes
+	rows    []float32              // stand-ins for rows that a reader may not create or change
+	missing []int32                // positions in the batch
 	stale   []*float32
 	ids     []uint64
 	arrays  [1 + update.MaxSlots][]float32
 	span    update.Span
 	scratch []float32
+	group   group
+}
+
+// A probe is the search for one id of a batch.
+type probe struct {
+	at, shard int32
+	bucket    int
 }
 
 var tableBenches = sync.Pool{New: func() any { return new(tableBench) }}
@@ -133,26 +138,31 @@ var tableBenches = sync.Pool{New: func() any { return new(tableBench) }}
 // numbers. It lists the ids without a row in b.missing, and gives them the
 // blank row, which must not be written.
 func (t *table) locate(b *tableBench, ids []uint64, numbers int) []*float32 {
-	var hashes [maxBatchRows]uint64
-	places := b.places[:len(ids)]
+	places, probes, buckets := b.places[:len(ids)], b.probes[:len(ids)], b.buckets[:len(ids)]
 	for i, id := range ids {
 		hash := hashOf(id)
 		s := &t.shards[shardOf(hash)]
-		hashes[i], places[i] = hash, (*float32)(unsafe.Pointer(&s.buckets[s.home(hash)]))
+		home := s.home(hash)
+		probes[i], buckets[i] = probe{int32(i), int32(shardOf(hash)), home}, s.line(home)
 	}
-	kernel.Prefetch(places, 1)
 	b.missing = b.missing[:0]
-	for i, id := range ids {
-		s, home := &t.shards[shardOf(hashes[i])], (*bucket)(unsafe.Pointer(places[i]))
-		row := home.match(id)
-		if row == 0 && home.spilled {
-			row = s.find(id, hashes[i])
+	// The few ids that spilled out of a bucket go round again.
+	for len(probes) > 0 {
+		kernel.Prefetch(buckets[:len(probes)], 1)
+		spilled := 0
+		for k, p := range probes {
+			s, bucket := &t.shards[p.shard&(shards-1)], (*bucket)(unsafe.Pointer(buckets[k]))
+			if row := bucket.match(ids[p.at]); row != 0 {
+				places[p.at] = t.place(s, row)
+			} else if bucket.spilled {
+				p.bucket = s.after(p.bucket)
+				probes[spilled], buckets[spilled] = p, s.line(p.bucket)
+				spilled++
+			} else {
+				places[p.at], b.missing = &t.blank[0], append(b.missing, p.at)
+			}
 		}
-		if row != 0 {
-			places[i] = t.place(s, row)
-		} else {
-			places[i], b.missing = &t.blank[0], append(b.missing, int32(i))
-		}
+		probes = probes[:spilled]
 	}
 	kernel.Prefetch(places, 4*numbers)
 	return places
@@ -219,9 +229,19 @@ func (t *table) pullSome(dst []float32, ids []uint64, unseenAsZero bool) {
 	}
 }
 
-func (t *table) apply(_ *tree, tick update.Tick, divisor float32) {
-	t.tick, t.divisor = tick, divisor
-	parallel.For(t.threads, len(t.groups), t.applyGroup)
+func (t *table) peak(tr *tree) float32 {
+	var g group
+	var peak float32
+	for i := range groupsIn(tr) {
+		g.sum(tr, i, t.dim)
+		peak = max(peak, kernel.Peak(g.grads[:g.distinct*t.dim]))
+	}
+	return peak
+}
+
+func (t *table) apply(tr *tree, divisor float32, tick update.Tick) {
+	t.taking = taking{tr, divisor, tick}
+	parallel.For(t.threads, groupsIn(tr), t.applyGroup)
 	if t.replays {
 		if t.history = append(t.history, tick); len(t.history) == maxHistory {
 			t.settle()
@@ -232,8 +252,10 @@ func (t *table) apply(_ *tree, tick update.Tick, divisor float32) {
 // applyOne updates the rows of one group. Copying them into flat arrays and
 // back lets one set of kernels serve every rule and every width.
 func (t *table) applyOne(i int) {
-	g, b := &t.groups[i], tableBenches.Get().(*tableBench)
+	b := tableBenches.Get().(*tableBench)
 	defer tableBenches.Put(b)
+	g := &b.group
+	g.sum(t.tree, i, t.dim)
 	for from := 0; from < g.distinct; from += t.batch {
 		to := min(from+t.batch, g.distinct)
 		places := t.claim(b, g.ids[from:to])
@@ -278,29 +300,11 @@ func (t *table) scatter(b *tableBench, places []*float32, age int) {
 }
 
 func (c column) gather(dst []float32, places []*float32) {
-	if c.width == 1 {
-		dst = dst[:len(places)]
-		for i, place := range places {
-			dst[i] = *float(place, c.offset)
-		}
-		return
-	}
-	for i, place := range places {
-		copy(dst[i*c.width:], floats(place, c.offset, c.width))
-	}
+	kernel.Collect(dst, places, c.offset, c.width)
 }
 
 func (c column) scatter(places []*float32, src []float32) {
-	if c.width == 1 {
-		src = src[:len(places)]
-		for i, place := range places {
-			*float(place, c.offset) = src[i]
-		}
-		return
-	}
-	for i, place := range places {
-		copy(floats(place, c.offset, c.width), src[i*c.width:])
-	}
+	kernel.Deposit(places, src, c.offset, c.width)
 }
 
 // copyRow is copy, without the cost of a call for rows of one number.

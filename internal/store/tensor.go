@@ -2,7 +2,6 @@ package store
 
 import (
 	"fmt"
-	"slices"
 	"sync"
 
 	"github.com/gradmesh/gradmesh/internal/kernel"
@@ -17,6 +16,8 @@ const (
 	spanValues = 1024
 	// blockValues is how many values a thread takes at a time.
 	blockValues = 16 * spanValues
+	// streamValues is the same for work as light as a copy.
+	streamValues = 16 * blockValues
 )
 
 // A tensor is flat arrays: the values, then each slot of the rule's state.
@@ -28,19 +29,15 @@ type tensor struct {
 	arrays  [][]float32
 	memory  mapping // behind the arrays, unless they are small
 
-	span, block int       // in values; multiples of dim if the rule needs rows
-	peaks       []float32 // of each block's summed gradient
+	span, block int // in values; multiples of dim if the rule needs rows
 
-	// The step being taken, and its two loops' bodies, made once.
-	tree                 *tree
-	tick                 update.Tick
-	divisor              float32
-	sumBlock, applyBlock func(int)
+	taking
+	applyBlock func(int) // applyOne, bound once to save an allocation a step
 }
 
 func newTensor(spec param.Spec, rule *update.Rule, threads int) (*tensor, error) {
 	t := &tensor{spec: spec, rule: rule, threads: threads, dim: spec.Dim(), span: spanValues}
-	t.sumBlock, t.applyBlock = t.sumOne, t.applyOne
+	t.applyBlock = t.applyOne
 	if rule.NeedsRows() {
 		t.span = max(1, spanValues/t.dim) * t.dim
 	}
@@ -65,7 +62,6 @@ func newTensor(spec param.Spec, rule *update.Rule, threads int) (*tensor, error)
 		n := spec.Bound() * width
 		t.arrays, all = append(t.arrays, all[:n:n]), all[roundUp(n, lineValues):]
 	}
-	t.peaks = make([]float32, pieces(len(t.arrays[0]), t.block))
 	return t, nil
 }
 
@@ -100,7 +96,7 @@ func (t *tensor) start(values []float32) {
 func (t *tensor) free() { t.memory.unmap() }
 
 func (t *tensor) pull(dst []float32, _ []uint64, _ bool) {
-	const piece = 16 * blockValues
+	const piece = streamValues
 	if len(dst) <= piece {
 		copy(dst, t.arrays[0])
 		return
@@ -130,19 +126,18 @@ func (t *tensor) write(b *param.Block) {
 	}
 }
 
-// The sum of a tensor's partials is worked out twice, span by span: once to
-// check it, and again to apply it. Keeping it would cost as much memory as the
-// tensor has, and no less time.
-
-func (t *tensor) sum(tr *tree) float32 {
-	t.tree = tr
-	parallel.For(t.threads, len(t.peaks), t.sumBlock)
-	return slices.Max(t.peaks)
+func (t *tensor) peak(tr *tree) float32 {
+	var a adder
+	var peak float32
+	for from, n := 0, len(t.arrays[0]); from < n; from += t.span {
+		peak = max(peak, kernel.Peak(a.sum(tr, gradsOf, from, min(from+t.span, n))))
+	}
+	return peak
 }
 
-func (t *tensor) apply(tr *tree, tick update.Tick, divisor float32) {
-	t.tree, t.tick, t.divisor = tr, tick, divisor
-	parallel.For(t.threads, len(t.peaks), t.applyBlock)
+func (t *tensor) apply(tr *tree, divisor float32, tick update.Tick) {
+	t.taking = taking{tr, divisor, tick}
+	parallel.For(t.threads, pieces(len(t.arrays[0]), t.block), t.applyBlock)
 }
 
 // A tensorBench is one thread's working memory for a tensor's step.
@@ -153,17 +148,6 @@ type tensorBench struct {
 }
 
 var tensorBenches = sync.Pool{New: func() any { return new(tensorBench) }}
-
-func (t *tensor) sumOne(block int) {
-	b := tensorBenches.Get().(*tensorBench)
-	defer tensorBenches.Put(b)
-	var peak float32
-	end := min((block+1)*t.block, len(t.arrays[0]))
-	for from := block * t.block; from < end; from += t.span {
-		peak = higher(peak, b.grads.sum(t.tree, gradsOf, from, min(from+t.span, end)))
-	}
-	t.peaks[block] = peak
-}
 
 func (t *tensor) applyOne(block int) {
 	b := tensorBenches.Get().(*tensorBench)

@@ -92,7 +92,7 @@ func (r *Rule) Apply(t Tick, s *Span, grad, counts []float32, divisor float32, s
 	c, w := &r.config, s.Values
 	scratch = scratch[:len(w)]
 	if r.NeedsCounts() && counts != nil {
-		copy(scratch, grad)
+		copy(scratch, grad) // free if they are the same
 		grad = scratch
 		r.penalizeOccurrences(grad, w, counts)
 	}
@@ -119,15 +119,11 @@ func (r *Rule) Apply(t Tick, s *Span, grad, counts []float32, divisor float32, s
 }
 
 func (r *Rule) penalizeOccurrences(grad, w, counts []float32) {
-	l2 := float32(r.config.L2PerOccurrence)
-	if r.dim == 1 {
-		for i, n := range counts {
-			grad[i] += float32(w[i] * float32(l2*n))
-		}
-		return
-	}
-	for i, n := range counts {
-		kernel.AddScaled(grad[i*r.dim:][:r.dim], w[i*r.dim:], float32(l2*n))
+	var buf [64]float32
+	for at := 0; at < len(counts); at += len(buf) {
+		scales := buf[:min(len(buf), len(counts)-at)]
+		kernel.Scale(scales, counts[at:], float32(r.config.L2PerOccurrence))
+		kernel.AddRowsScaled(grad[at*r.dim:], w[at*r.dim:], scales, r.dim)
 	}
 }
 

@@ -12,8 +12,12 @@ func init() { files["update"] = updateKernels }
 func updateKernels(c *build.Context) {
 	gradientKernels(c)
 	ruleKernels(c)
-	peakKernel(c)
+	peakKernel(c, "peakAVX2", false)
+	peakKernel(c, "copyPeakAVX2", true)
 	prefetchKernel(c)
+	moveKernel(c, "collectAVX2", true)
+	moveKernel(c, "depositAVX2", false)
+	addRowsScaledKernel(c)
 }
 
 func gradientKernels(c *build.Context) {
@@ -106,9 +110,11 @@ func ftrl(f *formula) {
 	f.set("w", f.choose(idle, w, fresh))
 }
 
-// peakKernel emits peaks[i%8] = max(peaks[i%8], the bits of |x[i]|).
-func peakKernel(c *build.Context) {
-	function(c, "peakAVX2", "peaks *[8]uint32, x []float32")
+// peakKernel emits peaks[i%8] = max(peaks[i%8], the bits of |x[i]|), and
+// dst = x if it copies.
+func peakKernel(c *build.Context, name string, copies bool) {
+	function(c, name, "peaks *[8]uint32, dst, x []float32")
+	dst := c.Load(c.Param("dst").Base(), c.GP64())
 	peaks := c.Load(c.Param("peaks"), c.GP64())
 	x := c.Load(c.Param("x").Base(), c.GP64())
 	n := c.Load(c.Param("x").Len(), c.GP64())
@@ -117,7 +123,12 @@ func peakKernel(c *build.Context) {
 	c.VPCMPEQD(acc, acc, mask)
 	c.VPSRLD(operand.U8(1), mask, mask)
 	c.Label("loop")
-	c.VPAND(operand.Mem{Base: x}, mask, v)
+	c.VMOVDQU(operand.Mem{Base: x}, v)
+	if copies {
+		c.VMOVDQU(v, operand.Mem{Base: dst})
+		c.ADDQ(operand.U8(32), dst)
+	}
+	c.VPAND(v, mask, v)
 	c.VPMAXUD(v, acc, acc)
 	c.ADDQ(operand.U8(32), x)
 	c.SUBQ(operand.U8(8), n)
@@ -140,12 +151,72 @@ func prefetchKernel(c *build.Context) {
 	c.LEAQ(operand.Mem{Base: line, Index: bytes, Scale: 1}, end)
 	c.ANDQ(operand.I8(-64), line)
 	c.Label("line")
-	c.PREFETCHT0(operand.Mem{Base: line})
+	c.PREFETCHT1(operand.Mem{Base: line}) // the first cache would drop most of so many requests
 	c.ADDQ(operand.U8(64), line)
 	c.CMPQ(line, end)
 	c.JCS(operand.LabelRef("line"))
 	c.ADDQ(operand.U8(8), places)
 	c.DECQ(n)
 	c.JNE(operand.LabelRef("place"))
+	c.RET()
+}
+
+// moveKernel emits a copy between consecutive rows and the rows that lie offset
+// numbers after one or more places. width is a positive multiple of eight.
+func moveKernel(c *build.Context, name string, collects bool) {
+	function(c, name, "rows []float32, places []*float32, offset, width int")
+	rows := c.Load(c.Param("rows").Base(), c.GP64())
+	places := c.Load(c.Param("places").Base(), c.GP64())
+	n := c.Load(c.Param("places").Len(), c.GP64())
+	offset := c.Load(c.Param("offset"), c.GP64())
+	end := c.Load(c.Param("width"), c.GP64())
+	c.ADDQ(offset, end)
+	place, i, v := c.GP64(), c.GP64(), c.YMM()
+	from, to := operand.Mem{Base: rows}, operand.Mem{Base: place, Index: i, Scale: 4}
+	if collects {
+		from, to = to, from
+	}
+	c.Label("row")
+	c.MOVQ(operand.Mem{Base: places}, place)
+	c.MOVQ(offset, i)
+	c.Label("vector")
+	c.VMOVUPS(from, v)
+	c.VMOVUPS(v, to)
+	c.ADDQ(operand.U8(32), rows)
+	c.ADDQ(operand.U8(8), i)
+	c.CMPQ(i, end)
+	c.JLT(operand.LabelRef("vector"))
+	c.ADDQ(operand.U8(8), places)
+	c.DECQ(n)
+	c.JNE(operand.LabelRef("row"))
+	c.VZEROUPPER()
+	c.RET()
+}
+
+// addRowsScaledKernel emits AddRowsScaled for one or more rows whose width is a
+// positive multiple of eight.
+func addRowsScaledKernel(c *build.Context) {
+	function(c, "addRowsScaledAVX2", "dst, a, scales []float32, width int")
+	dst := c.Load(c.Param("dst").Base(), c.GP64())
+	a := c.Load(c.Param("a").Base(), c.GP64())
+	scales := c.Load(c.Param("scales").Base(), c.GP64())
+	n := c.Load(c.Param("scales").Len(), c.GP64())
+	width := c.Load(c.Param("width"), c.GP64())
+	i, end, scale, v := c.GP64(), c.GP64(), c.YMM(), c.YMM()
+	c.XORQ(i, i)
+	c.Label("row")
+	c.VBROADCASTSS(operand.Mem{Base: scales}, scale)
+	c.LEAQ(operand.Mem{Base: i, Index: width, Scale: 1}, end)
+	c.Label("vector")
+	c.VMULPS(operand.Mem{Base: a, Index: i, Scale: 4}, scale, v)
+	c.VADDPS(operand.Mem{Base: dst, Index: i, Scale: 4}, v, v)
+	c.VMOVUPS(v, operand.Mem{Base: dst, Index: i, Scale: 4})
+	c.ADDQ(operand.U8(8), i)
+	c.CMPQ(i, end)
+	c.JLT(operand.LabelRef("vector"))
+	c.ADDQ(operand.U8(4), scales)
+	c.DECQ(n)
+	c.JNE(operand.LabelRef("row"))
+	c.VZEROUPPER()
 	c.RET()
 }
