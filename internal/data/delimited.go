@@ -3,7 +3,6 @@ package data
 import (
 	"bytes"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"math/bits"
 	"slices"
@@ -151,14 +150,13 @@ func unquote(cell []byte) int {
 // checkDelimited holds the rows against the header.
 func (b *Block) checkDelimited() {
 	h, kept := b.Header, 0
-	named := !h.Positional()
 	for i := range b.Rows {
 		r := &b.Rows[i]
 		empty := !slices.ContainsFunc(r.cells, func(c span) bool { return c.start < c.end })
 		switch {
 		case r.Err != nil:
 		case r.Len() == len(h.Columns):
-			if named && h.isRepeatedBy(r) {
+			if h.isRepeatedBy(r) {
 				continue
 			}
 			r.Blank = empty
@@ -193,11 +191,11 @@ func (h *Header) isRepeatedBy(r *Row) bool {
 }
 
 func (h *Header) ragged(cells int) error {
-	text := fmt.Sprintf("the row has %d cells where the file has %d columns", cells, len(h.Columns))
 	if cells < len(h.Columns) {
-		return fmt.Errorf("%s: missing: %s", h.describe(cells), text)
+		return fmt.Errorf("%s: the row ends before it, with %d of %d cells", h.describe(cells), cells, len(h.Columns))
 	}
-	return errors.New(h.describe(len(h.Columns)) + ": " + text + "; a cell that holds the delimiter needs quotes")
+	return fmt.Errorf("%s: the row has %d cells and the file only %d columns; is there a delimiter inside a cell?",
+		h.describe(len(h.Columns)), cells, len(h.Columns))
 }
 
 // decimalMark returns the place of mark in a number such as -12,5 or 1,5e-3, or -1 for any other cell.

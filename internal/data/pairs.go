@@ -17,10 +17,9 @@ var (
 	libffmLine = regexp.MustCompile(`^([^\s:,;]+(\s+|$))?(qid:\S+\s*)?(\d+:\d+:[^\s:,;]+(\s+|$))*$`)
 )
 
-// recognisePairs returns the format that the first line and most others fit, if any.
-func recognisePairs(head []byte) string {
+// pairLines returns the first lines that tell whether a file is libsvm or libffm, without comments.
+func pairLines(head []byte) (lines [][]byte) {
 	const enoughLines = 20
-	var lines [][]byte
 	for line := range bytes.Lines(head) {
 		line = bytes.TrimSpace(line[:indexOrEnd(line, '#')])
 		// A label alone fits any format, so it counts only as the first line.
@@ -28,6 +27,16 @@ func recognisePairs(head []byte) string {
 			lines = append(lines, line)
 		}
 	}
+	return lines
+}
+
+// startsAsPairs is false of a header, or of a row of a table.
+func startsAsPairs(lines [][]byte) bool {
+	return len(lines) == 0 || bytes.IndexByte(lines[0], ':') >= 0 || isNumber(lines[0]) && bytes.IndexByte(lines[0], ',') < 0
+}
+
+// recognisePairs returns the format that the first line and most others fit, if any.
+func recognisePairs(lines [][]byte) string {
 	fits := func(pattern *regexp.Regexp) bool {
 		n, pairs := 0, false
 		for _, line := range lines {
@@ -36,8 +45,7 @@ func recognisePairs(head []byte) string {
 				pairs = pairs || bytes.IndexByte(line, ':') >= 0
 			}
 		}
-		return pairs && 2*n >= len(lines) && pattern.Match(lines[0]) &&
-			(bytes.IndexByte(lines[0], ':') >= 0 || isNumber(lines[0]))
+		return pairs && 2*n >= len(lines) && pattern.Match(lines[0]) && startsAsPairs(lines)
 	}
 	switch {
 	case fits(libsvmLine):

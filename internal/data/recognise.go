@@ -13,9 +13,12 @@ import (
 func (h *Header) recognise(head []byte) (skip int64, err error) {
 	f := &h.Format
 	if f.Name == "" && f.Delimiter == "" && (f.Header == nil || !*f.Header) {
-		f.Name = recognisePairs(head)
+		f.Name = recognisePairs(pairLines(head))
 	}
 	if f.Name == LibSVM || f.Name == LibFFM {
+		if lines := pairLines(head); !startsAsPairs(lines) {
+			return 0, fmt.Errorf("%s: not %s: it starts with %.60q", h.Path, f.Name, lines[0])
+		}
 		h.startPairs()
 		return 0, nil
 	}
@@ -35,7 +38,7 @@ func (h *Header) recognise(head []byte) (skip int64, err error) {
 				"(--no-header says so; header: true in the job's format says otherwise)")
 		}
 	}
-	if f.Decimal == "" && h.delimiter != ',' && hasDecimalCommas(rows[first:], h.delimiter) {
+	if f.Decimal == "" && h.delimiter == ';' && hasDecimalCommas(rows[first:]) {
 		f.Decimal = ","
 	}
 	if h.Positional() {
@@ -66,7 +69,7 @@ func (h *Header) chooseDelimiter(head []byte) (rows []Row, width int, err error)
 	}
 	best := -1
 	for _, d := range candidates {
-		trial := Header{Path: h.Path, delimiter: d, quotes: d != '\t' || startsQuoted(head)}
+		trial := Header{Path: h.Path, delimiter: d, quotes: h.Format.Name == CSV || h.Format.Name == "" && d != '\t' || startsQuoted(head)}
 		if h.Format.Quotes != nil {
 			trial.quotes = *h.Format.Quotes
 		}
@@ -89,15 +92,17 @@ func (h *Header) chooseDelimiter(head []byte) (rows []Row, width int, err error)
 	f.Name, f.Delimiter = CSV, string(h.delimiter)
 	if h.delimiter == '\t' {
 		f.Name, f.Delimiter = TSV, ""
-		if h.quotes {
-			f.Quotes = new(true)
-		}
+	}
+	if h.quotes != (f.Name == CSV) {
+		f.Quotes = new(h.quotes)
 	}
 	switch {
 	case len(rows) > 0:
 		return rows, width, nil
+	case len(bytes.TrimSpace(head)) == 0:
+		err = fmt.Errorf("%s: the first %d lines are blank", h.Path, headLines)
 	case err == nil:
-		err = fmt.Errorf("%s: a quote opens a cell and is never closed; %s", h.At(1), quotesAdvice)
+		err = fmt.Errorf("%s: %w", h.At(1), errOpenQuote)
 	}
 	return nil, 0, err
 }
@@ -143,40 +148,35 @@ func isNumber(cell []byte) bool {
 // looksLikeData weighs the columns whose first cell is like the cells below it
 // against those where a word heads numbers.
 func looksLikeData(first *Row, below []Row) bool {
-	alike := false
+	votes := 0
 	for j := range first.Len() {
 		top := first.Cell(j)
 		numbers, values, repeats := 0, 0, 0
 		for i := range below {
-			cell := below[i].Cell(j)
-			if len(cell) == 0 || slices.EqualFunc(below[i].cells, first.cells, func(a, b span) bool {
-				return bytes.Equal(below[i].text[a.start:a.end], first.text[b.start:b.end])
-			}) {
-				continue
-			}
-			values++
-			if isNumber(cell) {
-				numbers++
-			}
-			if bytes.Equal(cell, top) {
+			if cell := below[i].Cell(j); bytes.Equal(cell, top) {
 				repeats++
+			} else if len(cell) > 0 {
+				if values++; isNumber(cell) {
+					numbers++
+				}
 			}
 		}
 		switch {
 		case len(top) == 0:
-		case isNumber(top), repeats > 0:
-			alike = true
-		case values > 0 && numbers == values && string(top) != "?" && string(top) != "NA":
-			return false
+		case isNumber(top):
+			votes++
+		case values > 0 && numbers == values:
+			votes--
+		case repeats > 0:
+			votes++
 		}
 	}
-	return alike
+	return votes > 0
 }
 
 // hasDecimalCommas is true if some number can only be read with a decimal comma
-// and none has a point. 1,234 could have a thousands mark, and outside files
-// with semicolons 12,34 could be a list, so neither counts.
-func hasDecimalCommas(rows []Row, delimiter byte) bool {
+// and none has a point. 1,234 does not count: it could have a thousands mark.
+func hasDecimalCommas(rows []Row) bool {
 	found := false
 	for i := range rows {
 		for j := range rows[i].Len() {
@@ -189,7 +189,7 @@ func hasDecimalCommas(rows []Row, delimiter byte) bool {
 			}
 		}
 	}
-	return found && delimiter == ';'
+	return found
 }
 
 // readNames takes the columns from the header line, and returns its last line.

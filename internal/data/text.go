@@ -51,8 +51,8 @@ func (r *reader) startText() error {
 func (t *textReader) head() ([]byte, error) {
 	for t.err == nil && len(t.pending) <= maxRecordBytes && bytes.Count(t.pending, newline) < headLines {
 		t.pending = t.fill(t.pending)
-		// A carriage return at the very end may be half of a CRLF.
-		if i := bytes.IndexByte(t.pending, '\r'); i >= 0 && i < len(t.pending)-2 && !bytes.Contains(t.pending, newline) {
+		// The last two bytes may be a CRLF, half of one, or the line end that fill adds.
+		if body := t.pending[:max(0, len(t.pending)-2)]; bytes.IndexByte(body, '\r') >= 0 && !bytes.Contains(body, newline) {
 			t.oldMac = true
 			t.pending = bytes.ReplaceAll(t.pending, []byte{'\r'}, newline)
 		}
@@ -66,7 +66,7 @@ func (t *textReader) head() ([]byte, error) {
 	}
 	first, _, _ := bytes.Cut(t.pending, newline)
 	switch {
-	case len(bytes.TrimSpace(t.pending)) == 0:
+	case t.err != nil && len(bytes.TrimSpace(t.pending)) == 0:
 		return nil, fmt.Errorf("%s: %w", t.header.Path, errEmpty)
 	case bytes.IndexByte(first, 0) >= 0:
 		return nil, fmt.Errorf("%s: not text: it holds a NUL byte; UTF-16 needs a byte-order mark", t.header.At(1))
@@ -99,7 +99,8 @@ func (t *textReader) fill(text []byte) []byte {
 }
 
 func (t *textReader) next(b *Block) error {
-	text := append(b.text[:0], t.pending...)
+	b.text = append(b.text[:0], t.pending...)
+	text := b.text
 	end := t.header.lastRecordEnd(text)
 	for end == 0 {
 		if len(text) == 0 && errors.Is(t.err, io.EOF) {
@@ -124,12 +125,15 @@ func (t *textReader) failure(text []byte) error {
 	case t.err != nil && !errors.Is(t.err, io.EOF):
 		return fmt.Errorf("%s: %w", t.header.At(t.line+lines), t.err)
 	case lines > 0:
-		return fmt.Errorf("%s: a quote opens a cell and is never closed; %s", t.header.At(t.line), quotesAdvice)
+		return fmt.Errorf("%s: %w", t.header.At(t.line), errOpenQuote)
 	}
 	return fmt.Errorf("%s: %w", t.header.At(t.line), errTooLong)
 }
 
-var errTooLong = fmt.Errorf("the line is longer than %d MiB", maxRecordBytes>>20)
+var (
+	errTooLong   = fmt.Errorf("the line is longer than %d MiB", maxRecordBytes>>20)
+	errOpenQuote = errors.New("a quote opens a cell and is never closed; " + quotesAdvice)
+)
 
 // lastRecordEnd returns the length of the whole records that text starts with.
 func (h *Header) lastRecordEnd(text []byte) int {

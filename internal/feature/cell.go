@@ -2,7 +2,6 @@ package feature
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"math"
@@ -21,7 +20,7 @@ type class uint8
 
 const (
 	missing  class = 0
-	word     class = 1 // bits is a hash of the text
+	word     class = 1 // bits is hashWord of the text
 	whole    class = 2 // bits is the integer, from 0 to 2^64-1
 	negative class = 3 // bits is the integer's magnitude
 	fraction class = 4 // bits is a float64
@@ -68,6 +67,9 @@ func parse(cell []byte) value {
 	if len(cell) == 0 {
 		return value{}
 	}
+	if x, ok := plainWord(cell); ok {
+		return value{word, x}
+	}
 	n, digits := leadingNumber(cell)
 	if digits == len(cell) && digits <= safeDigits && (cell[0] != '0' || digits == 1) {
 		return value{whole, n}
@@ -76,6 +78,37 @@ func parse(cell []byte) value {
 		return v
 	}
 	return parseWord(cell)
+}
+
+// plainWord settles most hex ids at one look: eight ASCII bytes, one of them a
+// letter that no number has, and no "i" in front as in "infinity".
+func plainWord(cell []byte) (hash uint64, ok bool) {
+	if len(cell) != 8 {
+		return 0, false
+	}
+	const top = 0x80 * eachByte
+	x := le.Uint64(cell)
+	notE := (x | 0x20*eachByte) ^ 'e'*eachByte + 0x7f*eachByte
+	return x, x&top == 0 && x<<1&notE&top != 0 && byte(x)|0x20 != 'i'
+}
+
+// hashWord leaves eight bytes as they are; salts.id mixes them.
+func hashWord(text []byte) uint64 {
+	if len(text) == 8 {
+		return le.Uint64(text)
+	}
+	return xxh3.Hash(text)
+}
+
+// smallInteger reads up to four digits, or none, with no branch on their number.
+// It needs four bytes of capacity, which nearly every cell has.
+func smallInteger(cell []byte) (n uint32, ok bool) {
+	if len(cell) > 4 || cap(cell) < 4 {
+		return 0, false
+	}
+	x := uint32(uint64(le.Uint32(cell[:4])^0x30303030) << (32 - 8*uint(len(cell))))
+	pairs := (x*10 + x>>8) & 0x00ff00ff
+	return (pairs*100 + pairs>>16) & 0xffff, (x|(x+0x76767676))&0x80808080 == 0
 }
 
 // leadingNumber reads the digits that text starts with. n is right for up to safeDigits of them.
@@ -175,7 +208,7 @@ func parseWord(cell []byte) value {
 	if !utf8.Valid(cell) {
 		return value{class: broken}
 	}
-	v := value{word, xxh3.Hash(canonicalWord(cell))}
+	v := value{word, hashWord(canonicalWord(cell))}
 	if isOdd(cell) {
 		v.class = odd
 	}
@@ -233,19 +266,10 @@ var groupMarks = []byte(",.' \u00a0\u202f")
 
 // identify reads a cell as a category: of a class up to fraction, or broken.
 func identify(cell []byte) value {
-	// Most ids in logs are settled by one look at their first eight bytes: there
-	// is a letter that no number has, and no byte outside ASCII.
-	if len(cell) == 8 {
-		x := binary.LittleEndian.Uint64(cell)
-		notE := (x | 0x20*eachByte) ^ 'e'*eachByte + 0x7f*eachByte
-		if x&(0x80*eachByte) == 0 && x<<1&notE&(0x80*eachByte) != 0 {
-			return value{word, xxh3.Hash(cell)}
-		}
-	}
 	v := parse(cell)
 	switch v.class {
 	case code:
-		return value{word, xxh3.Hash(canonicalCode(cell))}
+		return value{word, hashWord(canonicalCode(cell))}
 	case odd:
 		v.class = word
 	}

@@ -39,17 +39,7 @@ func choose(h *data.Header, spec Spec, hints Hints) (Spec, error) {
 	if err != nil {
 		return spec, err
 	}
-	// Inputs are in name order, so that the order in the file does not matter.
-	var unlisted []Column
-	for i, c := range h.Columns {
-		isInput := hinted[i] != "" || len(spec.Columns) == 0 && c.Layout != data.Group
-		isListed := slices.ContainsFunc(spec.Columns, func(listed Column) bool { return n.find(listed.Name) == i })
-		if isInput && !isListed && c.Name != "" && c.Name != spec.Label && c.Name != spec.Weight {
-			unlisted = append(unlisted, Column{Name: c.Name})
-		}
-	}
-	slices.SortFunc(unlisted, func(a, b Column) int { return data.CompareNames(a.Name, b.Name) })
-	candidates := slices.Concat(spec.Columns, unlisted)
+	candidates := slices.Concat(spec.Columns, unlisted(n, spec, hinted))
 	spec.Columns = nil
 	for _, c := range candidates {
 		i := n.find(c.Name)
@@ -74,6 +64,27 @@ func choose(h *data.Header, spec Spec, hints Hints) (Spec, error) {
 		return spec, data.SettingErrorf("%s: no column is left to predict %q from", h.Path, spec.Label)
 	}
 	return spec, spec.Check()
+}
+
+// unlisted returns the inputs that spec does not list: all, or those with a hint
+// if it lists any. They come in name order, bags last, whatever the file's order.
+func unlisted(n names, spec Spec, hinted []Kind) []Column {
+	listed := map[int]bool{n.find(spec.Label): true, n.find(spec.Weight): true}
+	for _, c := range spec.Columns {
+		listed[n.find(c.Name)] = true
+	}
+	var single, bags []Column
+	for i, c := range n.header.Columns {
+		switch {
+		case listed[i] || c.Name == "" || hinted[i] == "" && (len(spec.Columns) > 0 || c.Layout == data.Group):
+		case c.Layout == data.Pairs:
+			bags = append(bags, Column{Name: c.Name})
+		default:
+			single = append(single, Column{Name: c.Name})
+		}
+	}
+	slices.SortFunc(single, func(a, b Column) int { return data.CompareNames(a.Name, b.Name) })
+	return append(single, bags...)
 }
 
 // readHints returns the kind given to each column of the file, and the one given to all others.

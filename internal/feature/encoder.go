@@ -33,11 +33,12 @@ type LabelStats struct {
 
 type columnEncoder struct {
 	Column
-	offset  int // in a record
-	salts   salts
-	numeric *numeric
-	stats   stats
-	bytes   *[256]uint32 // a Vector's number for each byte, as float32 bits
+	offset        int  // in a record
+	isCategorical bool // quicker to test than Kind
+	salts         salts
+	numeric       *numeric
+	stats         stats
+	bytes         *[256]uint32 // a Vector's number for each byte, as float32 bits
 }
 
 // Spec returns the full specification. The caller must not change its slices.
@@ -62,6 +63,8 @@ func newEncoder(f fitted) (*Encoder, error) {
 			return nil, fmt.Errorf("feature encoder: column %q has no kind, or broken statistics", c.Name)
 		}
 		switch c.Kind {
+		case Categorical:
+			c.isCategorical = true
 		case Numeric:
 			c.numeric = newNumeric(c.Name, c.stats)
 		case Vector:

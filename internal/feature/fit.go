@@ -2,9 +2,11 @@ package feature
 
 import (
 	"fmt"
+	"math/bits"
 	"slices"
-	"sync"
-	"sync/atomic"
+
+	"github.com/gradmesh/gradmesh/internal/kernel"
+	"github.com/gradmesh/gradmesh/internal/parallel"
 )
 
 // Fit is what a Sample has shown about the data.
@@ -39,7 +41,7 @@ func (s *Sample) Fit(sawAll bool, threads int) (*Fit, error) {
 		share = float64(len(s.bad)) / float64(s.rows)
 	}
 	inferred := make([]bool, len(columns))
-	inParallel(threads, len(columns), func(i int) {
+	parallel.For(threads, len(columns), func(i int) {
 		if inferred[i] = columns[i].Kind == ""; inferred[i] {
 			columns[i].Kind = s.columns[i].inferKind(columns[i].Name, s.bad, targets, share)
 		}
@@ -49,7 +51,7 @@ func (s *Sample) Fit(sawAll bool, threads int) (*Fit, error) {
 	f := fitted{Spec: s.spec, FileColumns: s.fileColumns, Label: s.fitLabels(labels), Stats: make([]stats, len(columns))}
 	fit := &Fit{Descriptions: make([]string, len(columns))}
 	doubts := make([]string, len(columns))
-	inParallel(threads, len(columns), func(i int) {
+	parallel.For(threads, len(columns), func(i int) {
 		f.Stats[i], fit.Descriptions[i], doubts[i] = s.columns[i].fit(columns[i], s.bad, targets, inferred[i])
 	})
 	for i, doubt := range doubts {
@@ -61,19 +63,6 @@ func (s *Sample) Fit(sawAll bool, threads int) (*Fit, error) {
 	fit.Records, fit.RecordValues = s.measure()
 	fit.Encoder, err = newEncoder(f)
 	return fit, err
-}
-
-func inParallel(threads, n int, do func(i int)) {
-	var next atomic.Int64
-	var running sync.WaitGroup
-	for range max(1, min(threads, n)) {
-		running.Go(func() {
-			for i := int(next.Add(1)) - 1; i < n; i = int(next.Add(1)) - 1 {
-				do(i)
-			}
-		})
-	}
-	running.Wait()
 }
 
 func (s *Sample) dropUnusedBags() error {
@@ -143,7 +132,7 @@ func (c *sampledColumn) fit(column Column, bad []bool, targets []float64, inferr
 		levels := c.levels(bad, targets)
 		st, distinct = fitNumeric(levels), len(levels)
 		if distinct > 0 {
-			description = fmt.Sprintf("%.6g to %.6g", levels[0].x, levels[distinct-1].x)
+			description = fmt.Sprintf("%.10g to %.10g", levels[0].x, levels[distinct-1].x)
 		}
 	} else {
 		distinct = c.countDistinct(bad)
@@ -165,11 +154,22 @@ func (c *sampledColumn) fit(column Column, bad []bool, targets []float64, inferr
 }
 
 func (c *sampledColumn) countDistinct(bad []bool) int {
-	seen := map[uint64]struct{}{}
+	// Open addressing over row numbers plus one: a map here would double the time to start.
+	seen, distinct := make([]int32, 2<<bits.Len(uint(len(bad)))), 0
+	mask := uint64(len(seen) - 1)
 	for row := range bad {
-		if !bad[row] && c.classes[row] != missing {
-			seen[c.bits[row]+uint64(c.classes[row])<<60] = struct{}{}
+		v := c.value(row)
+		if bad[row] || v.class == missing {
+			continue
+		}
+		i := kernel.Mix64(v.bits) & mask
+		for seen[i] != 0 && c.value(int(seen[i]-1)) != v {
+			i = (i + 1) & mask
+		}
+		if seen[i] == 0 {
+			seen[i] = int32(row + 1)
+			distinct++
 		}
 	}
-	return len(seen)
+	return distinct
 }

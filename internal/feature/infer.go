@@ -33,7 +33,7 @@ func (c *sampledColumn) inferKind(name string, bad []bool, targets []float64, sh
 		return Numeric
 	}
 	last := lastWord(name)
-	if areCodes := 100*p[code] > p.numbers(); areCodes || idWords[last] {
+	if areCodes := 100*p[code] > p.numbers(); areCodes || idWords[last] || idName.MatchString(name) {
 		return Categorical
 	}
 	levels := c.levels(bad, targets)
@@ -57,8 +57,8 @@ func wordSet(words string) map[string]bool {
 }
 
 var (
-	idWords = wordSet(`id idx uid uuid guid key code zip zipcode postcode sku isbn ip hash
-		userid itemid movieid productid customerid adid`)
+	idWords   = wordSet(`id idx uid uuid guid key code zip zipcode postcode sku isbn ip hash`)
+	idName    = regexp.MustCompile(`(?i)^id[_ -]|^(user|item|movie|book|song|product|customer|store|shop|ad|app|site)(id)?$`)
 	timeWords = wordSet(`time timestamp ts date datetime at`)
 	// A word of snake_case, camelCase or UPPER CASE, before any digits at the end.
 	finalWord = regexp.MustCompile(`([A-Z]?[a-z]+|[A-Z]+)[^A-Za-z]*$`)
@@ -86,20 +86,40 @@ func areIDs(levels []level, share float64) bool {
 	}
 	order, identity := labelEffects(levels)
 	switch {
-	case identity.score > clearly && identity.size > order.size:
+	case identity.score > clearly && 2*identity.size > order.size:
 		return true
 	case order.score > clearly:
 		return false
 	}
-	// The label may still depend on pairs of ids. Counts crowd at their low end; ids need not.
-	low, high := valueAt(levels, rows/100), valueAt(levels, rows-1-rows/100)
-	return low >= 0 && 4*(valueAt(levels, rows/2)-low) > high-low && !isPeaked(levels, rows)
+	// The label may still depend on pairs of ids, so the counts of the values decide.
+	return levels[0].x >= -1 && (isJagged(levels) || isEven(levels, rows))
 }
 
-// isPeaked is true of measurements, whose middle half lies much closer together than an even spread's.
-func isPeaked(levels []level, rows int) bool {
-	middle := valueAt(levels, 3*rows/4) - valueAt(levels, rows/4)
-	return 3*middle < valueAt(levels, rows-1-rows/100)-valueAt(levels, rows/100)
+// isJagged is true if neighbouring values often differ in count by more than
+// three standard errors. Amounts vary smoothly; ids are each as popular as they are.
+func isJagged(levels []level) bool {
+	jumps := 0
+	for i, l := range levels[1:] {
+		if a, b := levels[i].count, l.count; (a-b)*(a-b) > 9*(a+b) {
+			jumps++
+		}
+	}
+	return 16*jumps > len(levels)
+}
+
+// isEven is true if each quarter of the rows covers a like part of the range.
+// Counts crowd at their low end, and measurements in the middle.
+func isEven(levels []level, rows int) bool {
+	var ends [5]float64
+	for i := range ends {
+		ends[i] = valueAt(levels, i*(rows-1)/4)
+	}
+	for i := range 4 {
+		if 6*(ends[i+1]-ends[i]) < ends[4]-ends[0] {
+			return false
+		}
+	}
+	return true
 }
 
 // distinctInAll estimates the number of distinct values in data of which the

@@ -198,9 +198,9 @@ func (s *Sample) checkClasses(names []string, sawAll bool) error {
 // encodeLabels returns the sample's labels as a Batch would hold them, and marks the rows that have none.
 func (s *Sample) encodeLabels() []float64 {
 	classes, index := indexClasses(s.spec.Classes), map[value]int{}
-	for key, i := range s.labels.index {
-		if class, ok := classes[key]; ok {
-			index[s.labels.distinct[i].value] = class
+	for _, l := range s.labels.distinct {
+		if class, ok := classes[identify([]byte(l.name))]; ok {
+			index[l.value] = class
 		}
 	}
 	labels := make([]float64, len(s.label))

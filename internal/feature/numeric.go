@@ -150,7 +150,7 @@ type numeric struct {
 	stats
 	salts    salts
 	frequent map[float64]struct{}
-	small    [smallValues]encoded // counts and codes need no search
+	small    [1 + smallValues]encoded // a missing value, then 0, 1, 2 and so on
 }
 
 func newNumeric(name string, s stats) *numeric {
@@ -158,8 +158,9 @@ func newNumeric(name string, s stats) *numeric {
 	for _, x := range s.Frequent {
 		n.frequent[x] = struct{}{}
 	}
-	for i := range n.small {
-		n.small[i] = n.encode(float64(i))
+	n.small[0].id = n.salts.id(value{class: missing})
+	for i := range smallValues {
+		n.small[1+i] = n.encode(float64(i))
 	}
 	return n
 }

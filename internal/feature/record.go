@@ -54,24 +54,28 @@ func (e *Encoder) AppendRecord(dst []byte, b *Binding, row *data.Row) ([]byte, e
 		c, cell := &e.columns[i], row.Cell(at)
 		out := dst[start+c.offset:]
 		var err error
-		switch c.Kind {
-		case Categorical:
+		switch {
+		case c.isCategorical:
+			if x, ok := plainWord(cell); ok {
+				le.PutUint64(out, c.salts.id(value{word, x}))
+				continue
+			}
 			v := identify(cell)
 			le.PutUint64(out, c.salts.id(v))
 			if v.class == broken {
 				err = errNotUTF8
 			}
-		case Numeric:
-			err = c.putNumeric(out, cell)
-		case ID:
+		case c.numeric != nil:
+			err = c.numeric.put(out, cell)
+		case c.Kind == ID:
 			var id uint64
 			id, err = parseID(cell)
 			le.PutUint64(out, id)
-		case Bag:
+		case c.Kind == Bag:
 			le.PutUint32(out, uint32(len(dst)-start))
 			dst, err = appendPairs(dst, cell)
 			le.PutUint32(dst[start+c.offset+4:], uint32(len(dst)-start))
-		case Vector:
+		case c.Kind == Vector:
 			err = c.putVector(out[:4*c.Width], cell, b.header.Columns[at].Layout)
 		}
 		if err != nil {
@@ -106,16 +110,15 @@ func parseWeight(cell []byte) (float32, error) {
 	return weight, err
 }
 
-func (c *columnEncoder) putNumeric(out, cell []byte) error {
+func (n *numeric) put(out, cell []byte) error {
 	var e encoded
-	switch v := parse(cell); {
-	case v.class == whole && v.bits < smallValues:
-		e = c.numeric.small[v.bits]
-	case v.class == missing:
-		e.id = c.salts.id(v)
-	case v.isNumber():
-		e = c.numeric.encode(v.number())
-	default:
+	if x, ok := smallInteger(cell); ok && x < smallValues {
+		e = n.small[x+uint32(min(len(cell), 1))]
+	} else if v := parse(cell); v.isNumber() {
+		e = n.encode(v.number())
+	} else if v.class == missing {
+		e = n.small[0]
+	} else {
 		return fmt.Errorf("%w (the column is numeric; if it holds categories, train with --categorical)", notNumber(cell))
 	}
 	le.PutUint64(out, e.id)

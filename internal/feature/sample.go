@@ -31,7 +31,7 @@ type Sample struct {
 	pairs   []int32
 
 	columns []sampledColumn // as in spec.Columns
-	sparse  bool            // the format lists more bags than a file uses
+	sparse  bool            // the format lists more bags than a file uses; columns are then in the file's order
 	scratch []byte
 }
 

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/gradmesh/gradmesh/internal/data"
@@ -44,7 +46,7 @@ func (o *opener) open(ctx context.Context) (err error) {
 	if err := o.readSettings(); err != nil {
 		return err
 	}
-	if o.files, err = data.Open(c.Train, c.Format); err != nil {
+	if o.files, err = openTrain(c); err != nil {
 		return err
 	}
 	if len(c.Valid) > 0 {
@@ -58,7 +60,7 @@ func (o *opener) open(ctx context.Context) (err error) {
 		return err
 	}
 	o.Encoder, o.Format, o.Descriptions = fit.Encoder, o.files.Format(), fit.Descriptions
-	o.Warnings = append(o.files.Notes, fit.Warnings...)
+	o.Warnings = slices.Concat(o.files.Notes, fit.Warnings)
 	o.chooseSplit(fit.Records, sawAll)
 	if o.source, err = newSource(o.files, o.Encoder, feature.Training, c.Threads); err != nil {
 		return err
@@ -84,6 +86,24 @@ func (o *opener) open(ctx context.Context) (err error) {
 		o.Warnings = append(o.Warnings, "skipping bad rows, such as "+bad.first.Error())
 	}
 	return o.valid.Finish()
+}
+
+// openTrain takes a first line that looks like data for a header after all, if it names the label.
+func openTrain(c *Config) (*data.Files, error) {
+	files, err := data.Open(c.Train, c.Format)
+	if err != nil || c.Format.Header != nil || !files.Headers[0].Positional() {
+		return files, err
+	}
+	if position, err := strconv.Atoi(c.Spec.Label); err == nil && position <= len(files.Headers[0].Columns) {
+		return files, nil
+	}
+	f := c.Format
+	f.Header = new(true)
+	named, err := data.Open(c.Train, f)
+	if err == nil && c.Spec.Label != "" && slices.Contains(named.Headers[0].Columns, data.Column{Name: c.Spec.Label}) {
+		return named, nil
+	}
+	return files, nil
 }
 
 func (o *opener) readSettings() (err error) {

@@ -118,6 +118,7 @@ func (s *Stream) Next() (*feature.Batch, error) {
 // Close stops the reading and waits for it. It may be called more than once.
 func (s *Stream) Close() {
 	s.cancel()
-	for range s.ready { //nolint:revive // only the closing of the channel matters
+	for range s.ready {
+		// Batches made ahead are dropped until the producer closes the channel.
 	}
 }
