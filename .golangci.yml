@@ -37,6 +37,7 @@ linters:
             - "**/internal/metric/**"
             - "**/internal/device/**"
             - "**/internal/scorer/**"
+            - "**/internal/engine/**"
             - "**/model/**"
           deny:
             - {pkg: github.com/gradmesh/gradmesh/internal/store, desc: go through package gradmesh}
@@ -63,6 +64,7 @@ linters:
             - {pkg: github.com/gradmesh/gradmesh/internal/metric}
             - {pkg: github.com/gradmesh/gradmesh/internal/device}
             - {pkg: github.com/gradmesh/gradmesh/internal/scorer}
+            - {pkg: github.com/gradmesh/gradmesh/internal/engine}
         ground-floor-imports-neither-wing:
           files:
             - "**/internal/kernel/**"

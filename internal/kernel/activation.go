@@ -89,6 +89,25 @@ func (f Activation) Grad(dx, dy, y []float32) {
 	}
 }
 
+// Softmax sets dst = e^(z - top) / sum, where top is the greatest of z and the
+// sum of the numerators runs in order.
+func Softmax(dst, z []float32) (top, sum float32) {
+	top = z[0]
+	for _, v := range z {
+		if v > top {
+			top = v
+		}
+	}
+	for j, v := range z {
+		dst[j] = Exp(v - top)
+		sum += dst[j]
+	}
+	for j := range z {
+		dst[j] /= sum
+	}
+	return top, sum
+}
+
 // ln 2 in two parts; the first ends in zeros, so its small multiples are exact.
 const (
 	ln2High = 0x1.63p-1

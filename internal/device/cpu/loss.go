@@ -28,22 +28,9 @@ func logistic(dz, scores []float32, label float32) float32 {
 	return kernel.Log1p(kernel.Exp(z)) - float32(z*label)
 }
 
-// softmax is ln Σ e^z - z[label]. The sum runs in class order.
+// softmax is ln Σ e^z - z[label].
 func softmax(dz, z []float32, label float32) float32 {
-	top := z[0]
-	for _, v := range z {
-		if v > top {
-			top = v
-		}
-	}
-	var sum float32
-	for j, v := range z {
-		dz[j] = kernel.Exp(v - top)
-		sum += dz[j]
-	}
-	for j := range dz {
-		dz[j] /= sum
-	}
+	top, sum := kernel.Softmax(dz, z)
 	dz[int(label)]--
 	return kernel.Log1p(sum-1) + (top - z[int(label)])
 }

@@ -1,0 +1,72 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gradmesh/gradmesh"
+	"github.com/gradmesh/gradmesh/internal/feature"
+	"github.com/gradmesh/gradmesh/internal/metric"
+	"github.com/gradmesh/gradmesh/internal/monitor"
+	"github.com/gradmesh/gradmesh/internal/scorer"
+)
+
+// An inspection has the trainer's fields only for a model that it made.
+type inspection struct {
+	gradmesh.Info
+	Examples int64          `json:"examples,omitempty"`
+	Features *feature.Spec  `json:"features,omitempty"`
+	Valid    *metric.Report `json:"valid,omitempty"`
+}
+
+func inspectCommand() *cobra.Command {
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "inspect DIR",
+		Short: "Verify a model's checksums and describe it",
+		Args:  needs(1, 1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			info, err := gradmesh.Inspect(args[0])
+			if err != nil {
+				return err
+			}
+			in := inspection{Info: info}
+			if meta, err := scorer.ReadMeta(info); err == nil {
+				in.Examples, in.Features, in.Valid, in.Meta = meta.Position.Examples, new(meta.Encoder.Spec()), meta.Valid, nil
+			} else if !errors.Is(err, scorer.ErrNoJob) {
+				return err
+			}
+			if asJSON {
+				return printJSON(cmd.OutOrStdout(), in)
+			}
+			return in.print(cmd.OutOrStdout())
+		},
+	}
+	cmd.Flags().BoolVar(&asJSON, "json", false, "write JSON")
+	return cmd
+}
+
+func (in *inspection) print(out io.Writer) error {
+	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	fmt.Fprintf(w, "digest\t%s\nformat\tversion %d, checksums verified\nstep\t%d\n", in.Digest, in.FormatVersion, in.Step)
+	if in.Features != nil {
+		fmt.Fprintf(w, "examples\t%s\ntask\t%s\n", monitor.Count(in.Examples), monitor.Task(*in.Features))
+	}
+	fmt.Fprintln(w, "\nparameter\tkind\trows\twidth\trule")
+	for _, p := range in.Parameters {
+		rule := string(p.Optimizer.Rule)
+		if p.Optimizer.Frozen {
+			rule = ""
+		}
+		fmt.Fprintf(w, "%s\t%s\t%s\t%d\t%s\n", p.Name, p.Kind, monitor.Count(int64(p.Rows)), p.Shape[len(p.Shape)-1], cmp.Or(rule, "frozen"))
+	}
+	if in.Valid != nil {
+		fmt.Fprintln(w)
+	}
+	return cmp.Or(w.Flush(), monitor.PrintMetrics(out, []string{"valid"}, in.Valid))
+}

@@ -1,0 +1,192 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"math"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/gradmesh/gradmesh/internal/job"
+	"github.com/gradmesh/gradmesh/internal/monitor"
+	"github.com/gradmesh/gradmesh/internal/train"
+)
+
+// keyFlags are the flags that only set a key of the job.
+var keyFlags = []struct{ name, key, usage string }{
+	{"label", "features.label", "the column to predict: `COL` is a name, or a position from 1"},
+	{"task", "features.task", "`TASK` is binary, multiclass or regression (default: inferred)"},
+	{"positive", "features.positive", "the `VALUE` of the positive class (default: the greater label)"},
+	{"weight", "features.weight", "the column `COL` has each example's weight"},
+	{"holdout", "data.holdout", "validate on this `SHARE` of the data: 10%, last:20% or none"},
+	{"skip-bad-rows", "data.skip_bad_rows", "skip and count up to `N` bad rows"},
+	{"format", "data.format.name", "`NAME` is csv, tsv, libsvm, libffm or idx (default: recognised)"},
+	{"delimiter", "data.format.delimiter", "the character `C` between cells (default: recognised)"},
+	{"dim", "model.dim", "embeddings are `N` wide (default 16)"},
+	{"epochs", "training.epochs", "pass over the data at most `N` times"},
+	{"batch", "training.batch", "`N` examples a step"},
+	{"lanes", "training.lanes", "split a batch over `N` lanes, a power of two (default: 128 examples each)"},
+	{"seed", "training.seed", "`N` decides the first values, the shuffle and the hold-out (default 0)"},
+}
+
+func trainCommand(threads *int) *cobra.Command {
+	var options train.Options
+	var dryRun bool
+	cmd := &cobra.Command{
+		Use:   "train {DATA... --label COL | JOB.yaml} --out DIR",
+		Short: "Train a model from data files or a job file",
+		Long: `Train a model. DATA is files, folders or globs; the task and the columns' kinds
+are inferred from them. With a job file, flags override its keys.
+
+COLS is a comma-separated list of names, positions from 1, ranges (15-40) or all.`,
+		Example: `  gradmesh train examples/adult/train.csv.gz --label income --out out/adult
+  gradmesh train day_*.gz --no-header --label 1 --categorical 15-40 --out out/clicks
+  gradmesh train out/adult/job.yaml --set tables.optimizer.lr=0.05 --out out/slower`,
+		Args: needs(1, math.MaxInt),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if options.Out == "" && !dryRun {
+				return wrongCallf("train needs --out DIR, the folder for the model")
+			}
+			j, err := readJob(args)
+			if err != nil {
+				return err
+			}
+			if err := override(j, cmd.Flags()); err != nil {
+				return err
+			}
+			options.Threads, options.Console = *threads, monitor.New(cmd.ErrOrStderr())
+			defer options.Console.Close()
+			if dryRun {
+				return printResolved(cmd, j, options)
+			}
+			summary, err := train.Run(cmd.Context(), j, options)
+			if options.Console.Close(); summary != nil {
+				cmd.PrintErrln()
+				err = errors.Join(err, summary.Print(cmd.OutOrStdout()))
+			}
+			return err
+		},
+	}
+	f := cmd.Flags()
+	f.SortFlags = false
+	f.StringVar(&options.Out, "out", "", "write the model and its resolved job to `DIR`")
+	f.BoolVar(&options.Force, "force", false, "replace a model that is already in DIR")
+	f.BoolVar(&dryRun, "dry-run", false, "print the resolved job, and train nothing")
+	f.StringArray("valid", nil, "validate on `DATA`, which steers training (may be repeated)")
+	f.StringArray("test", nil, "score `DATA` once, at the end (may be repeated)")
+	f.StringSlice("categorical", nil, "hash the values of these `COLS`")
+	f.StringSlice("numeric", nil, "read these `COLS` as numbers")
+	f.StringSlice("ignore", nil, "leave these `COLS` out")
+	f.Bool("no-header", false, "the first line is data; columns are named by position")
+	f.Bool("no-shuffle", false, "stream the files in order, with no first pass")
+	for _, k := range keyFlags {
+		f.String(k.name, "", k.usage)
+	}
+	f.String("model", "", "`NAME` is linear, fm, deepfm, dcn or mlp (default deepfm; mlp for images)")
+	f.IntSlice("hidden", nil, "the hidden layers' widths, `N,N,...` (default 128,64)")
+	f.Float64("lr", 0, "give every parameter the rate `X` (default: 0.1 for tables, 0.001 for tensors)")
+	f.Float64("l2", 0, "an L2 penalty `X` for each occurrence of an id (default 0.01)")
+	f.StringArray("set", nil, "set any key of the job file: `KEY=VALUE` (may be repeated)")
+	f.StringVar(&options.Device, "device", "cpu", "compute on `NAME`: cpu, cuda, or a list such as cuda:0,cuda:1")
+	return cmd
+}
+
+func readJob(args []string) (*job.Job, error) {
+	isJob := func(path string) bool {
+		return slices.Contains([]string{".yaml", ".yml"}, strings.ToLower(filepath.Ext(path)))
+	}
+	if slices.ContainsFunc(args[1:], isJob) {
+		return nil, wrongCallf("a job file comes first, and there is only one")
+	}
+	j, data := job.New(), args
+	if isJob(args[0]) {
+		var err error
+		if j, err = job.Load(args[0]); err != nil {
+			return nil, err
+		}
+		data = args[1:]
+	}
+	if len(data) > 0 {
+		j.Data.Train = data
+	}
+	return j, nil
+}
+
+// override applies the flags that were given, and --set last.
+func override(j *job.Job, flags *pflag.FlagSet) (err error) {
+	// What a job file derived from a key must not outlive it.
+	if flags.Changed("label") || flags.Changed("task") {
+		j.Features.Task, j.Features.Classes, j.Features.Positive = "", nil, ""
+	}
+	if flags.Changed("positive") {
+		j.Features.Classes = nil
+	}
+	if flags.Changed("valid") {
+		j.Data.Holdout = ""
+	} else if flags.Changed("holdout") {
+		j.Data.Valid = nil
+	}
+	flags.Visit(func(f *pflag.Flag) {
+		var list []string
+		if s, ok := f.Value.(pflag.SliceValue); ok {
+			list = s.GetSlice()
+		}
+		switch value := f.Value.String(); f.Name {
+		case "valid":
+			j.Data.Valid = list
+		case "test":
+			j.Data.Test = list
+		case "categorical":
+			j.Features.Categorical = list
+		case "numeric":
+			j.Features.Numeric = list
+		case "ignore":
+			j.Features.Ignore = list
+		case "no-header":
+			j.Data.Format.Header = new(value == "false")
+		case "no-shuffle":
+			j.Data.Shuffle = new(value == "false")
+		case "model":
+			j.UsePreset(value)
+		case "hidden":
+			j.Model.Hidden, _ = flags.GetIntSlice(f.Name)
+		case "lr":
+			rate, _ := flags.GetFloat64(f.Name)
+			j.LR = &rate
+		case "l2":
+			penalty, _ := flags.GetFloat64(f.Name)
+			j.L2 = &penalty
+		}
+	})
+	for _, k := range keyFlags {
+		if f := flags.Lookup(k.name); f.Changed {
+			if err := j.Set(k.key, f.Value.String()); err != nil {
+				return wrongCallf("--%s: %w", k.name, err)
+			}
+		}
+	}
+	settings, _ := flags.GetStringArray("set")
+	for _, setting := range settings {
+		key, value, ok := strings.Cut(setting, "=")
+		if !ok {
+			return wrongCallf("--set %s: want KEY=VALUE", setting)
+		}
+		err = cmp.Or(err, j.Set(key, value))
+	}
+	return err
+}
+
+func printResolved(cmd *cobra.Command, j *job.Job, options train.Options) error {
+	if err := train.Resolve(cmd.Context(), j, options); err != nil {
+		return err
+	}
+	text, err := j.Marshal()
+	if err == nil {
+		_, err = cmd.OutOrStdout().Write(text)
+	}
+	return err
+}

@@ -1,0 +1,101 @@
+package job
+
+import (
+	"fmt"
+	"reflect"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/goccy/go-yaml"
+	"github.com/goccy/go-yaml/ast"
+	"github.com/goccy/go-yaml/lexer"
+	"github.com/goccy/go-yaml/token"
+)
+
+// maxNesting is far above what any job needs, and spares the parser's stack.
+const maxNesting = 32
+
+func checkNesting(text []byte) error {
+	depth := 0
+	for _, t := range lexer.Tokenize(string(text)) {
+		switch t.Type {
+		case token.SequenceStartType, token.MappingStartType:
+			depth++
+		case token.SequenceEndType, token.MappingEndType:
+			depth--
+		}
+		if depth > maxNesting {
+			return &yaml.SyntaxError{Token: t, Message: fmt.Sprintf("nested more than %d deep", maxNesting)}
+		}
+	}
+	return nil
+}
+
+// asWritten prepares a node to be decoded into type t. Left alone, the decoder
+// would read the column name 007 as "7", and 1.5 epochs as one.
+func asWritten(node ast.Node, t reflect.Type) (ast.Node, error) {
+	for t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	var err error
+	switch n := node.(type) {
+	case *ast.AnchorNode:
+		n.Value, err = asWritten(n.Value, t)
+	case *ast.MappingNode:
+		for _, pair := range n.Values {
+			if inner, ok := typeUnder(t, pair.Key.GetToken().Value); ok && err == nil {
+				pair.Value, err = asWritten(pair.Value, inner)
+			}
+		}
+	case *ast.SequenceNode:
+		for i := 0; i < len(n.Values) && t.Kind() == reflect.Slice && err == nil; i++ {
+			n.Values[i], err = asWritten(n.Values[i], t.Elem())
+		}
+	case *ast.IntegerNode, *ast.FloatNode, *ast.BoolNode, *ast.InfinityNode, *ast.NanNode, *ast.StringNode:
+		text := node.GetToken().Value
+		switch t.Kind() {
+		case reflect.String:
+			return ast.String(node.GetToken()), nil
+		case reflect.Int, reflect.Uint64:
+			if !wholeNumber.MatchString(text) {
+				err = &yaml.SyntaxError{Token: node.GetToken(), Message: fmt.Sprintf("want a whole number, not %q", text)}
+			}
+		}
+	}
+	return node, err
+}
+
+// typeUnder returns the type of what a map or struct has under a key.
+func typeUnder(t reflect.Type, key string) (reflect.Type, bool) {
+	if t.Kind() == reflect.Map {
+		return t.Elem(), true
+	}
+	field, ok := fieldFor(t, key)
+	return field.Type, ok
+}
+
+func fieldFor(t reflect.Type, key string) (reflect.StructField, bool) {
+	if t.Kind() == reflect.Struct && key != "" && key != "-" {
+		for _, field := range reflect.VisibleFields(t) {
+			if name, _, _ := strings.Cut(field.Tag.Get("yaml"), ","); name == key {
+				return field, true
+			}
+		}
+	}
+	return reflect.StructField{}, false
+}
+
+var (
+	wholeNumber = regexp.MustCompile(`^[-+]?(0|[1-9][0-9_]*)$`)
+	plainWord   = regexp.MustCompile(`^[\pL_/][\pL\pN_./-]*$`)
+)
+
+// quoted writes any string that is not plainly a word in double quotes. The
+// encoder's own choice is not safe inside brackets.
+var quoted = yaml.CustomMarshaler(func(s string) ([]byte, error) {
+	if plainWord.MatchString(s) && !token.IsNeedQuoted(s) {
+		return []byte(s), nil
+	}
+	return []byte(strconv.Quote(s)), nil
+})

@@ -1,0 +1,58 @@
+package monitor
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/gradmesh/gradmesh/internal/feature"
+	"github.com/gradmesh/gradmesh/internal/feed"
+	"github.com/gradmesh/gradmesh/internal/job"
+)
+
+// Plan prints what was inferred from the data, and what will be trained.
+func (c *Console) Plan(j *job.Job, preset string, set *feed.Set) {
+	c.Close()
+	const mostColumns = 60
+	spec, w := set.Encoder.Spec(), tabwriter.NewWriter(c.out, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(w, "column\tkind\tvalues")
+	for i, column := range spec.Columns[:min(len(spec.Columns), mostColumns)] {
+		fmt.Fprintf(w, "%s\t%s\t%s\n", Text(column.Name), column.Kind, Text(set.Descriptions[i]))
+	}
+	if more := len(spec.Columns) - mostColumns; more > 0 {
+		fmt.Fprintf(w, "and %d more\n", more)
+	}
+	rows := Count(set.TrainRecords)
+	if set.Estimated {
+		rows = "about " + rows
+	}
+	t := j.Training
+	fmt.Fprintf(w, "\ntask\t%s\n", Task(spec))
+	fmt.Fprintf(w, "data\t%s rows to train on, %s to validate on\n", rows, Count(set.ValidRecords))
+	fmt.Fprintf(w, "model\t%s; batch %d, lanes %d, epochs up to %d\n\n",
+		cmp.Or(preset, fmt.Sprintf("%d layers", len(j.Model.Layers))), *t.Batch, *t.Lanes, *t.Epochs)
+	_ = w.Flush() // there is nowhere else to report it
+	for _, warning := range set.Warnings {
+		c.println("warning: " + Text(warning))
+	}
+	c.began = time.Now()
+}
+
+// Task describes what a model predicts.
+func Task(spec feature.Spec) string {
+	label := Text(spec.Label)
+	switch spec.Task {
+	case feature.Binary:
+		return fmt.Sprintf("binary: the probability that %s is %s", label, Text(spec.Positive))
+	case feature.Multiclass:
+		const most = 10
+		classes := strings.Join(spec.Classes[:min(len(spec.Classes), most)], ", ")
+		if len(spec.Classes) > most {
+			classes += ", ..."
+		}
+		return fmt.Sprintf("multiclass: %s is one of %d classes (%s)", label, len(spec.Classes), Text(classes))
+	}
+	return "regression: the value of " + label
+}

@@ -1,0 +1,116 @@
+package monitor
+
+import (
+	"fmt"
+	"io"
+	"math"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+	"unicode"
+
+	"github.com/gradmesh/gradmesh/internal/feature"
+	"github.com/gradmesh/gradmesh/internal/metric"
+)
+
+// A Summary is the outcome of a training run.
+type Summary struct {
+	Out, Digest            string
+	Spec                   feature.Spec
+	Valid, Test            *metric.Report // of the model that was kept
+	KeptStep, Steps        uint64
+	Examples               int64
+	Elapsed                time.Duration
+	StoppedEarly           bool
+	Skipped, SkippedInTest int // bad rows
+}
+
+// Print writes the closing table.
+func (s *Summary) Print(out io.Writer) error {
+	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	fmt.Fprintf(w, "task\t%s\n", Task(s.Spec))
+	fmt.Fprintf(w, "trained\t%s examples in %.1f s (%s a second)", Count(s.Examples), s.Elapsed.Seconds(),
+		Count(int64(float64(s.Examples)/s.Elapsed.Seconds())))
+	if s.StoppedEarly {
+		fmt.Fprint(w, ", stopped early")
+	}
+	if s.Skipped > 0 {
+		fmt.Fprintf(w, "\nskipped\t%s bad rows", Count(int64(s.Skipped)))
+	}
+	if s.SkippedInTest > 0 {
+		fmt.Fprintf(w, "\nskipped\t%s bad rows of the test data", Count(int64(s.SkippedInTest)))
+	}
+	fmt.Fprintf(w, "\nmodel\t%s, from step %d of %d\ndigest\t%s\n", Text(s.Out), s.KeptStep, s.Steps, s.Digest)
+	if s.Valid != nil || s.Test != nil {
+		fmt.Fprintln(w)
+	}
+	if err := w.Flush(); err != nil {
+		return err
+	}
+	return PrintMetrics(out, []string{"valid", "test"}, s.Valid, s.Test)
+}
+
+func always(*metric.Report) bool { return true }
+
+var metrics = []struct {
+	name    string
+	of      func(*metric.Report) *float64
+	onCurve func(*metric.Report) bool
+}{
+	{"AUC", func(r *metric.Report) *float64 { return r.AUC }, always},
+	{"log loss", func(r *metric.Report) *float64 { return r.LogLoss }, always},
+	{"calibration", func(r *metric.Report) *float64 { return r.Calibration }, func(*metric.Report) bool { return false }},
+	{"accuracy", func(r *metric.Report) *float64 { return r.Accuracy }, func(r *metric.Report) bool { return r.AUC == nil }},
+	{"RMSE", func(r *metric.Report) *float64 { return r.RMSE }, always},
+}
+
+// PrintMetrics writes a table with a column for each report that is not nil.
+func PrintMetrics(out io.Writer, titles []string, reports ...*metric.Report) error {
+	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	row := func(name string, cell func(i int) string) {
+		filled := false
+		for i, r := range reports {
+			if r != nil {
+				name, filled = name+"\t"+cell(i), filled || cell(i) != "-"
+			}
+		}
+		if filled {
+			fmt.Fprintln(w, name)
+		}
+	}
+	row("metric", func(i int) string { return titles[i] })
+	row("examples", func(i int) string { return Count(reports[i].Examples) })
+	for _, m := range metrics {
+		row(m.name, func(i int) string {
+			if value := m.of(reports[i]); value != nil {
+				return number(*value)
+			}
+			return "-"
+		})
+	}
+	return w.Flush()
+}
+
+func number(x float64) string {
+	if x != 0 && math.Abs(x) < 0.01 || x >= 1e9 {
+		return fmt.Sprintf("%.4g", x)
+	}
+	return fmt.Sprintf("%.4f", x)
+}
+
+// Count writes a count with commas between its thousands.
+func Count(n int64) string {
+	if n < 1000 {
+		return strconv.FormatInt(n, 10)
+	}
+	return fmt.Sprintf("%s,%03d", Count(n/1000), n%1000)
+}
+
+// Text makes a user's text safe to print: it cannot steer the terminal or break a table.
+func Text(s string) string {
+	if strings.ContainsFunc(s, unicode.IsControl) {
+		return strconv.Quote(s)
+	}
+	return s
+}

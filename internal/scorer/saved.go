@@ -1,0 +1,105 @@
+package scorer
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/gradmesh/gradmesh"
+	"github.com/gradmesh/gradmesh/internal/engine"
+	"github.com/gradmesh/gradmesh/internal/feature"
+	"github.com/gradmesh/gradmesh/internal/feed"
+	"github.com/gradmesh/gradmesh/internal/job"
+	"github.com/gradmesh/gradmesh/internal/metric"
+	"github.com/gradmesh/gradmesh/internal/nn"
+)
+
+// Meta is the trainer's section of a model's manifest.
+type Meta struct {
+	Job      *job.Job         `json:"job"`
+	Encoder  *feature.Encoder `json:"encoder"`
+	Position Position         `json:"position"`
+	Valid    *metric.Report   `json:"valid,omitempty"`
+}
+
+// A Position is how far training has come.
+type Position struct {
+	Epoch    int    `json:"epoch"` // from 0
+	Step     uint64 `json:"step"`  // steps taken, in all epochs
+	Examples int64  `json:"examples"`
+}
+
+// ErrNoJob reports parameters that a program saved through the client.
+var ErrNoJob = errors.New("it holds parameters but no job, so it was not made by gradmesh train")
+
+// ReadMeta returns the trainer's section of a saved model.
+func ReadMeta(info gradmesh.Info) (m Meta, err error) {
+	if json.Unmarshal(info.Meta, &struct{}{}) != nil {
+		return m, ErrNoJob
+	}
+	if err = json.Unmarshal(info.Meta, &m); err == nil && (m.Job == nil || m.Encoder == nil) {
+		err = ErrNoJob
+	}
+	return m, err
+}
+
+// Saved is a trained model, loaded. Any number of scorers may share it.
+type Saved struct {
+	Meta
+	Info    gradmesh.Info
+	client  *gradmesh.Client
+	graph   *nn.Graph
+	threads int
+}
+
+// Load verifies and loads the model in dir.
+func Load(ctx context.Context, dir string, threads int) (*Saved, error) {
+	client, err := gradmesh.Open(ctx, "", gradmesh.Options{Threads: threads})
+	if err != nil {
+		return nil, err
+	}
+	s := &Saved{client: client, threads: threads}
+	if s.Info, err = client.Load(ctx, dir); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	if s.Meta, err = ReadMeta(s.Info); err == nil {
+		s.graph, err = nn.Compile(s.Job.Model.Layers, s.Encoder.Spec())
+	}
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("load %s: %w", dir, err), s.Close())
+	}
+	return s, nil
+}
+
+// Close frees the model.
+func (s *Saved) Close() error { return s.client.Close() }
+
+// NewScorer returns a scorer on the CPU.
+func (s *Saved) NewScorer(ctx context.Context) (*Scorer, error) {
+	e, err := engine.New(ctx, s.graph, s.client, engine.CPUs(s.threads, s.threads))
+	return New(e, s.Encoder), err
+}
+
+// Read streams files as training read its own.
+func (s *Saved) Read(ctx context.Context, paths []string, o feed.ReadOptions) (*feed.Stream, error) {
+	o.Batch, o.Threads = Batch, s.threads
+	return feed.Read(ctx, paths, s.Job.Data.Format, s.Encoder, o)
+}
+
+// Evaluate measures the model on files, and counts the bad rows that it skipped.
+func (s *Saved) Evaluate(ctx context.Context, paths []string, skipBadRows int) (r metric.Report, skipped int, err error) {
+	scorer, err := s.NewScorer(ctx)
+	if err != nil {
+		return r, 0, err
+	}
+	stream, err := s.Read(ctx, paths, feed.ReadOptions{Labels: true, SkipBadRows: skipBadRows})
+	if err != nil {
+		return r, 0, err
+	}
+	if r, err = scorer.Evaluate(ctx, stream); err == nil && r.Examples == 0 {
+		err = fmt.Errorf("%s: no rows to score", strings.Join(paths, ", "))
+	}
+	return r, stream.Skipped(), err
+}

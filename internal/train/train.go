@@ -1,0 +1,157 @@
+// Package train carries out a job, from its files to a model folder: epochs,
+// validation, and when to stop. Package engine takes the steps.
+package train
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/gradmesh/gradmesh/internal/feature"
+	"github.com/gradmesh/gradmesh/internal/feed"
+	"github.com/gradmesh/gradmesh/internal/job"
+	"github.com/gradmesh/gradmesh/internal/kernel"
+	"github.com/gradmesh/gradmesh/internal/monitor"
+	"github.com/gradmesh/gradmesh/internal/nn"
+	"github.com/gradmesh/gradmesh/internal/scorer"
+)
+
+// Options say where a job runs. The model does not depend on them.
+type Options struct {
+	Out     string
+	Force   bool // replace a model in Out
+	Threads int
+	Device  string
+	Console *monitor.Console
+}
+
+// Run resolves the job, trains it, and publishes the best model in o.Out. If
+// it fails before that, o.Out is as it was. If only scoring the test data
+// fails, it returns the summary with the error.
+func Run(ctx context.Context, j *job.Job, o Options) (*monitor.Summary, error) {
+	if err := j.Check(); err != nil {
+		return nil, err
+	}
+	// A device that is not there should not wait for a pass over the data.
+	devices, err := OpenDevices(o.Device, 1, 1)
+	if err = errors.Join(err, devices.Close()); err != nil {
+		return nil, err
+	}
+	out, err := claim(o.Out, o.Force)
+	if err != nil {
+		return nil, err
+	}
+	defer out.release()
+	set, graph, err := prepare(ctx, j, o, out.staging)
+	if err != nil {
+		return nil, err
+	}
+	defer set.Close()
+	summary, err := fit(ctx, j, graph, set, o, out.staging)
+	if err != nil {
+		return nil, err
+	}
+	if err := out.publish(j); err != nil {
+		return nil, err
+	}
+	if len(j.Data.Test) > 0 {
+		if err := test(ctx, j, o, summary); err != nil {
+			return summary, fmt.Errorf("the model is saved, but its test failed: %w", err)
+		}
+	}
+	return summary, nil
+}
+
+// Resolve fills in what the job leaves to inference and defaults, and trains nothing.
+func Resolve(ctx context.Context, j *job.Job, o Options) error {
+	if err := j.Check(); err != nil {
+		return err
+	}
+	set, _, err := prepare(ctx, j, o, "")
+	if err != nil {
+		return err
+	}
+	return set.Close()
+}
+
+func prepare(ctx context.Context, j *job.Job, o Options, cacheDir string) (*feed.Set, *nn.Graph, error) {
+	d, f := &j.Data, &j.Features
+	set, err := feed.Open(ctx, feed.Config{
+		Train: d.Train, Valid: d.Valid, Holdout: d.Holdout, Shuffle: d.Shuffle == nil || *d.Shuffle,
+		SkipBadRows: d.SkipBadRows, Format: d.Format, Spec: f.Spec,
+		Hints: feature.Hints{Categorical: f.Categorical, Numeric: f.Numeric, Ignore: f.Ignore},
+		Seed:  j.Training.Seed, Threads: o.Threads, CacheDir: cacheDir, Progress: o.Console.Reading,
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	graph, err := resolve(ctx, j, set, o.Console)
+	if err != nil {
+		return nil, nil, errors.Join(err, set.Close())
+	}
+	return set, graph, nil
+}
+
+func resolve(ctx context.Context, j *job.Job, set *feed.Set, console *monitor.Console) (*nn.Graph, error) {
+	spec := set.Encoder.Spec()
+	j.Data.Format, j.Data.Holdout = set.Format, set.Holdout
+	if len(j.Data.Test) > 0 {
+		if err := feed.Check(j.Data.Test, set.Format, set.Encoder, true); err != nil {
+			return nil, err
+		}
+	}
+	facts := job.Facts{Spec: spec, Validating: set.ValidRecords > 0}
+	if !set.Estimated {
+		facts.Records = set.TrainRecords
+	}
+	if p := set.Encoder.Labels().Mean; spec.Task == feature.Binary && p > 0 && p < 1 {
+		facts.LogOdds = kernel.Log64(p / (1 - p))
+	}
+	var err error
+	if facts.BagSize, err = bagSize(ctx, set); err != nil {
+		return nil, err
+	}
+	preset := ""
+	if j.Model.Layers == nil {
+		preset = j.PresetFor(spec)
+	}
+	graph, err := j.Resolve(facts)
+	if err != nil {
+		return nil, err
+	}
+	console.Plan(j, preset, set)
+	return graph, nil
+}
+
+// bagSize returns the mean number of ids in the bags of the first examples.
+func bagSize(ctx context.Context, set *feed.Set) (size float64, err error) {
+	var b *feature.Batch
+	for i, c := range set.Encoder.Spec().Columns {
+		if c.Kind != feature.Bag {
+			continue
+		}
+		if b == nil {
+			stream := set.Train(ctx, 0, 1024)
+			defer stream.Close()
+			if b, err = stream.Next(); err != nil {
+				return 0, err
+			}
+		}
+		size += float64(len(b.Columns[i].IDs)) / float64(b.N)
+	}
+	return size, nil
+}
+
+// test scores the model as it was published.
+func test(ctx context.Context, j *job.Job, o Options, s *monitor.Summary) error {
+	saved, err := scorer.Load(ctx, o.Out, o.Threads)
+	if err != nil {
+		return err
+	}
+	defer saved.Close()
+	report, skipped, err := saved.Evaluate(ctx, j.Data.Test, j.Data.SkipBadRows)
+	if err == nil {
+		s.Test, s.SkippedInTest = &report, skipped
+	}
+	return err
+}
