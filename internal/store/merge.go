@@ -22,7 +22,7 @@ type group struct {
 	sources  []*float32 // where an entry's gradient was pushed
 	leaf     []int32    // the partial that an entry came in, or folded
 	previous []int      // of a repeat: an earlier entry with its id
-	latest   []int      // a hash table of each id's latest entry, plus 1
+	latest   []int32    // a hash table of each id's latest entry, plus 1
 	marks    []int      // leaf i's repeats are the entries [marks[i+1], marks[i])
 }
 
@@ -64,7 +64,7 @@ func (g *group) reset(entries, dim int) {
 	g.distinct, g.marks = 0, append(g.marks[:0], entries)
 	g.ids, g.grads, g.counts = resize(g.ids, entries), resize(g.grads, entries*dim), resize(g.counts, entries)
 	g.sources, g.leaf, g.previous = resize(g.sources, entries), resize(g.leaf, entries), resize(g.previous, entries)
-	g.latest = resize(g.latest, 2<<bits.Len(uint(entries)))
+	g.latest = resize(g.latest, 4<<bits.Len(uint(entries)))
 	clear(g.latest)
 }
 
@@ -82,9 +82,9 @@ func (g *group) collect(leaf int, l *load, first, end, dim int) {
 			front++
 		} else {
 			back--
-			entry, g.previous[back] = back, previous-1
+			entry, g.previous[back] = back, int(previous-1)
 		}
-		g.latest[slot], g.ids[entry], g.leaf[entry] = entry+1, id, int32(leaf)
+		g.latest[slot], g.ids[entry], g.leaf[entry] = int32(entry+1), id, int32(leaf)
 		g.sources[entry] = &l.grads[int(from[i])*dim]
 		if l.counts != nil {
 			g.counts[entry] = l.counts[from[i]]

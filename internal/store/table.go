@@ -13,8 +13,9 @@ import (
 
 const (
 	pageBytes    = 32 << 10 // at most, unless one row is longer
-	maxBatchRows = 256
-	pullRows     = 16 * maxBatchRows // how many a thread takes at a time
+	maxBatchRows = 512
+	batchValues  = 8192             // at most, unless one row is longer
+	pullRows     = 8 * maxBatchRows // how many a thread takes at a time
 )
 
 // A table is rows in shards. A row is its values, then each slot of its state,
@@ -37,8 +38,9 @@ type table struct {
 
 	indexes, pages arena
 
-	replays bool
-	history []update.Tick // if it replays: the steps since it last settled
+	replays     bool
+	history     []update.Tick // if it replays: the steps since it last settled
+	settleEvery int           // maxHistory, but for tests
 
 	taking
 	applyGroup func(int) // applyOne, bound once to save an allocation a step
@@ -50,7 +52,7 @@ type column struct{ offset, width int }
 func newTable(r param.Record, rule *update.Rule, threads int) *table {
 	t := &table{
 		rule: rule, initializer: param.NewInitializer(&r.Spec), threads: threads, dim: r.Dim(), bound: r.Bound(),
-		replays: r.Idle == param.Replay && r.Optimizer.MovesIdleRows(),
+		replays: r.Idle == param.Replay && r.Optimizer.MovesIdleRows(), settleEvery: maxHistory,
 	}
 	t.applyGroup = t.applyOne
 	for i, width := range arrayWidths(rule, t.dim) {
@@ -64,7 +66,7 @@ func newTable(r param.Record, rule *update.Rule, threads int) *table {
 		t.blank = append(t.blank, 0)
 	}
 	t.pageShift = uint(bits.Len(uint(max(1, pageBytes/4/len(t.blank)))) - 1)
-	t.batch = min(max(1, spanValues/t.dim), maxBatchRows)
+	t.batch = min(max(1, batchValues/t.dim), maxBatchRows)
 	for i := range t.shards {
 		t.shards[i].buckets = noBuckets
 		if share := r.Rows / shards; share > 0 {
@@ -243,7 +245,7 @@ func (t *table) apply(tr *tree, divisor float32, tick update.Tick) {
 	t.taking = taking{tr, divisor, tick}
 	parallel.For(t.threads, groupsIn(tr), t.applyGroup)
 	if t.replays {
-		if t.history = append(t.history, tick); len(t.history) == maxHistory {
+		if t.history = append(t.history, tick); len(t.history) == t.settleEvery {
 			t.settle()
 		}
 	}

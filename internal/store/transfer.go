@@ -32,7 +32,7 @@ func countFrom(buf []uint64, first, n int) []uint64 {
 }
 
 func (t *table) read(block *param.Block) {
-	ids, each := t.idsOf(block), 16*t.batch
+	ids, each := t.idsOf(block), 2*t.batch
 	parallel.For(t.threads, pieces(len(ids), each), func(i int) {
 		b := tableBenches.Get().(*tableBench)
 		defer tableBenches.Put(b)
