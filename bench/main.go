@@ -1,0 +1,113 @@
+// Command bench measures Gradmesh beside its peers, and prints a Markdown
+// table. `make bench` installs the peers and runs it from the repository's root.
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strconv"
+
+	"github.com/gradmesh/gradmesh/bench/contest"
+	"github.com/gradmesh/gradmesh/bench/workload"
+)
+
+var (
+	python = flag.String("python", "python3", "an interpreter that has bench/peers/requirements.txt")
+	rounds = flag.Int("rounds", 5, "runs of each side")
+)
+
+// A bench is one run of this command.
+type bench struct {
+	dir, gradmesh string // scratch space, and the command built into it
+	missed        int
+}
+
+func main() {
+	flag.Parse()
+	log.SetFlags(0)
+	if err := run(flag.Args()); err != nil {
+		log.Fatal("bench: ", err)
+	}
+}
+
+func run(chosen []string) error {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	defer stop()
+	dir, err := os.MkdirTemp("", "gradmesh-bench")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	b := &bench{dir: dir, gradmesh: filepath.Join(dir, "gradmesh")}
+	names := []string{"gemm", "deepfm-large", "deepfm-small", "linear-text", "scale"}
+	workloads := []func(context.Context) error{
+		b.gemm,
+		func(ctx context.Context) error { return b.deepFM(ctx, "deepfm-large", 1.1, 400, 400, 400) },
+		func(ctx context.Context) error { return b.deepFM(ctx, "deepfm-small", 1.3, 256, 128) },
+		b.linearText,
+		b.scale,
+	}
+	if _, err := contest.Output(exec.CommandContext(ctx, "go", "build", "-o", b.gradmesh, "./cmd/gradmesh")); err != nil {
+		return err
+	}
+	if len(chosen) == 0 {
+		chosen = names
+	}
+	fmt.Println(contest.Header)
+	for _, name := range chosen {
+		i := slices.Index(names, name)
+		if i < 0 {
+			return fmt.Errorf("no workload %q; there are %v", name, names)
+		}
+		if err := workloads[i](ctx); err != nil {
+			return err
+		}
+	}
+	if b.missed > 0 {
+		return fmt.Errorf("%d targets missed", b.missed)
+	}
+	return nil
+}
+
+// against runs our side of a contest beside a peer's script.
+func (b *bench) against(ctx context.Context, c contest.Contest, script string, args ...string) error {
+	args = append([]string{filepath.Join("bench", "peers", script)}, args...)
+	c.Stock, c.Tuned = contest.Python(*python, false, args...), contest.Python(*python, true, args...)
+	met, err := c.Run(ctx, *rounds)
+	if !met {
+		b.missed++
+	}
+	return err
+}
+
+func (b *bench) gemm(ctx context.Context) error {
+	for _, threads := range slices.Compact([]int{1, runtime.GOMAXPROCS(0)}) {
+		for _, s := range workload.Shapes {
+			c := contest.Contest{
+				Name: fmt.Sprintf("gemm %d×%d×%d, threads %d", s.M, s.N, s.K, threads), Unit: "GFLOP/s", Target: 0.9,
+				Ours: func(context.Context) (float64, error) { return workload.GEMM(s, threads) },
+			}
+			if err := b.against(ctx, c, "gemm.py", strconv.Itoa(s.M), strconv.Itoa(s.N), strconv.Itoa(s.K), strconv.Itoa(threads)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (b *bench) deepFM(ctx context.Context, name string, target float64, hidden ...int) error {
+	d, path := workload.DeepFM{Hidden: hidden, Batch: 1024, Warmup: 30, Steps: 200, Device: "cpu"}, filepath.Join(b.dir, "clicks.bin")
+	if err := workload.WriteClicks(path, 1, d.Examples(), workload.IDsPerField, workload.AsBinary); err != nil {
+		return err
+	}
+	ours := func(ctx context.Context) (float64, error) { return d.Run(ctx, runtime.GOMAXPROCS(0)) }
+	return b.against(ctx, contest.Contest{Name: name, Unit: "examples/s", Target: target, Ours: ours}, "deepfm.py", d.PeerArgs(path)...)
+}

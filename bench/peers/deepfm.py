@@ -1,0 +1,121 @@
+"""Train DeepFM in PyTorch on generated clicks, and print examples a second.
+
+The table is always on the CPU; --device places the dense layers.
+"""
+
+import argparse
+import itertools
+import time
+
+import numpy as np
+import torch
+from torch import nn
+
+FIELDS, COUNTS, ROWS, DIM = 26, 13, 26_000_000, 16
+TABLE_RATE, DENSE_RATE = 0.01, 0.001
+RECORD = np.dtype([("ids", "<i8", FIELDS), ("counts", "<f4", COUNTS), ("label", "<f4")])
+
+
+class Dense(nn.Module):
+    """Everything but the table."""
+
+    def __init__(self, hidden: list[int]) -> None:
+        super().__init__()
+        self.count_vectors = nn.Parameter(0.01 * torch.randn(COUNTS, DIM))
+        layers: list[nn.Module] = []
+        for inputs, outputs in itertools.pairwise([(FIELDS + COUNTS) * DIM, *hidden]):
+            layers += [nn.Linear(inputs, outputs), nn.ReLU(inplace=True)]
+        self.mlp = nn.Sequential(*layers, nn.Linear(hidden[-1], 1))
+
+    def forward(self, rows: torch.Tensor, counts: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        """Return the loss. Each row is a vector, then a first-order weight."""
+        vectors, weights = rows.split([DIM, 1], dim=2)
+        fields = torch.cat([vectors, counts.unsqueeze(2) * self.count_vectors], dim=1)
+        flat = fields.flatten(1)
+        pairs = 0.5 * (fields.sum(1).square().sum(1) - flat.square().sum(1))
+        scores = weights.sum((1, 2)) + pairs + self.mlp(flat).squeeze(1)
+        return nn.functional.binary_cross_entropy_with_logits(scores, labels)
+
+
+def first_rows() -> torch.Tensor:
+    rows = (0.01 * torch.randn(ROWS // 1000, DIM + 1)).repeat(1000, 1)
+    rows[:, DIM] = 0
+    return rows
+
+
+class StockTable:
+    """The table as PyTorch's documentation has it."""
+
+    def __init__(self, device: str) -> None:
+        self.device = device
+        self.rows = nn.Parameter(first_rows())
+        self.optimizer = torch.optim.Adagrad([self.rows], lr=TABLE_RATE)
+
+    def pull(self, ids: torch.Tensor) -> torch.Tensor:
+        self.optimizer.zero_grad()
+        return nn.functional.embedding(ids, self.rows, sparse=True).to(self.device)
+
+    def update(self) -> None:
+        self.optimizer.step()
+
+
+class TunedTable:
+    """Only the distinct rows of a batch are read, moved and updated, outside autograd."""
+
+    def __init__(self, device: str) -> None:
+        self.device = device
+        self.rows = first_rows()
+        self.squares = torch.zeros_like(self.rows)
+
+    def pull(self, ids: torch.Tensor) -> torch.Tensor:
+        distinct, self.places = torch.unique(ids.flatten().to(self.device), return_inverse=True)
+        self.ids = distinct.cpu()
+        self.values = self.rows.index_select(0, self.ids)
+        self.picked = self.values.to(self.device).index_select(0, self.places).requires_grad_()
+        return self.picked.view(*ids.shape, DIM + 1)
+
+    def update(self) -> None:
+        assert self.picked.grad is not None
+        grad = torch.zeros_like(self.values, device=self.device).index_add_(0, self.places, self.picked.grad).cpu()
+        squares = self.squares.index_select(0, self.ids).addcmul_(grad, grad)
+        self.squares.index_copy_(0, self.ids, squares)
+        self.values.addcdiv_(grad, squares.sqrt_().add_(1e-10), value=-TABLE_RATE)
+        self.rows.index_copy_(0, self.ids, self.values)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("examples")
+    parser.add_argument("--batch", type=int, required=True)
+    parser.add_argument("--warmup", type=int, required=True)
+    parser.add_argument("--hidden", type=int, nargs="+", required=True)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--tuned", action="store_true")
+    args = parser.parse_args()
+    torch.manual_seed(0)
+    torch.set_flush_denormal(args.tuned)
+
+    records = np.fromfile(args.examples, RECORD).reshape(-1, args.batch)
+    batches = [[torch.from_numpy(batch[name].copy()) for name in ("ids", "counts", "label")] for batch in records]
+    table = TunedTable(args.device) if args.tuned else StockTable(args.device)
+    dense = Dense(args.hidden).to(args.device)
+    adam = torch.optim.Adam(dense.parameters(), lr=DENSE_RATE, fused=args.tuned or None)
+    losses = []
+    for step, (ids, counts, labels) in enumerate(batches):
+        if step == args.warmup:
+            began = time.perf_counter()
+        adam.zero_grad()
+        loss = dense(table.pull(ids), counts.to(args.device), labels.to(args.device))
+        loss.backward()
+        adam.step()
+        table.update()
+        losses.append(loss.detach())
+    first, last = losses[0].item(), losses[-1].item()
+    elapsed = time.perf_counter() - began
+    if not last < 0.9 * first:
+        raise SystemExit(f"the loss went from {first} to {last}")
+    print((len(batches) - args.warmup) * args.batch / elapsed)
+
+
+if __name__ == "__main__":
+    main()
