@@ -49,7 +49,9 @@ type body interface {
 
 type tree = step.Tree[*load]
 
-// taking is the arguments of apply, for the threads that share its work.
+// taking is the arguments of apply, for the threads that share its work. It
+// is cleared afterwards: the tree leads back to the Param, and would keep its
+// cleanup from ever running.
 type taking struct {
 	tree    *tree
 	divisor float32

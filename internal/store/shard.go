@@ -125,6 +125,7 @@ func (s *shard) grow(a *arena, rows int) {
 	old, oldSlab := s.buckets, s.slab
 	var memory []byte
 	memory, s.slab = a.take(pieces(4*rows, 3*bucketSlots) * lineBytes)
+	clear(memory) // it is zero already, but a page that is read before it is written faults twice
 	s.buckets, s.room = viewAs[bucket](memory), rows
 	for i := range old {
 		b := &old[i]

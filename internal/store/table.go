@@ -244,6 +244,7 @@ func (t *table) peak(tr *tree) float32 {
 func (t *table) apply(tr *tree, divisor float32, tick update.Tick) {
 	t.taking = taking{tr, divisor, tick}
 	parallel.For(t.threads, groupsIn(tr), t.applyGroup)
+	t.taking = taking{}
 	if t.replays {
 		if t.history = append(t.history, tick); len(t.history) == t.settleEvery {
 			t.settle()

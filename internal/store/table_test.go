@@ -4,9 +4,11 @@ import (
 	"maps"
 	"math"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"testing"
 	"unsafe"
+	"weak"
 
 	"github.com/gradmesh/gradmesh/internal/param"
 	"github.com/gradmesh/gradmesh/optim"
@@ -99,6 +101,21 @@ func TestOutgrownIndexesGoBack(t *testing.T) {
 	// A slab may linger for the sake of its last index.
 	if most := 26*rows + hugePageBytes; touched > most {
 		t.Errorf("the indexes of %d rows take %d bytes, want at most %d", rows, touched, most)
+	}
+}
+
+// Its cleanup holds the body, so the body must not lead back to the Param.
+func TestUnclosedParamIsCollected(t *testing.T) {
+	for _, kind := range []param.Kind{param.Tensor, param.Table} {
+		p, err := New(1, 1).Declare(param.Spec{Name: "p", Kind: kind, Shape: []int{1, 1}, Optimizer: optim.New(optim.SGD, 1)}, nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		push(t, p, []uint64{0}, []float32{1})
+		forgotten := weak.Make(p)
+		if runtime.GC(); forgotten.Value() != nil {
+			t.Errorf("a forgotten %s is still alive", kind)
+		}
 	}
 }
 

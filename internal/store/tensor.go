@@ -138,6 +138,7 @@ func (t *tensor) peak(tr *tree) float32 {
 func (t *tensor) apply(tr *tree, divisor float32, tick update.Tick) {
 	t.taking = taking{tr, divisor, tick}
 	parallel.For(t.threads, pieces(len(t.arrays[0]), t.block), t.applyBlock)
+	t.taking = taking{}
 }
 
 // A tensorBench is one thread's working memory for a tensor's step.
