@@ -134,12 +134,21 @@ func (b *Block) addRow(first int, line int64, err error) {
 
 func isSpace(c byte) bool { return c == ' ' || c == '\t' || c == '\r' || c == '\n' }
 
+// trim drops blanks, and the no-break spaces (C2 A0) that come with text copied from a page.
 func trim(text []byte, s span) span {
-	for s.start < s.end && isSpace(text[s.start]) {
-		s.start++
-	}
-	for s.start < s.end && isSpace(text[s.end-1]) {
-		s.end--
+	for s.start < s.end {
+		switch cell := text[s.start:s.end]; {
+		case isSpace(cell[0]):
+			s.start++
+		case isSpace(cell[len(cell)-1]):
+			s.end--
+		case len(cell) > 1 && cell[0] == 0xc2 && cell[1] == 0xa0:
+			s.start += 2
+		case len(cell) > 1 && cell[len(cell)-2] == 0xc2 && cell[len(cell)-1] == 0xa0:
+			s.end -= 2
+		default:
+			return s
+		}
 	}
 	return s
 }

@@ -61,7 +61,7 @@ func cacheError(err error) error {
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("record cache (TMPDIR moves it; --no-shuffle needs almost none): %w", err)
+	return fmt.Errorf("record cache (--no-shuffle needs almost none): %w", err)
 }
 
 // Append adds a copy of record.

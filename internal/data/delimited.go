@@ -18,7 +18,7 @@ func (b *Block) splitDelimited() {
 	b.text = slices.Grow(b.text, maskBytes)
 	h, text, line := b.Header, b.text, b.line
 	has := func(c byte) bool { return c != h.delimiter && bytes.IndexByte(text, c) >= 0 }
-	quoted, padded := h.quotes && has('"'), has(' ') || has('\t') || has('\r')
+	quoted, padded := h.quotes && has('"'), has(' ') || has('\t') || has('\r') || has(0xa0)
 	for pos := 0; pos < len(text); {
 		first, lines := len(b.cells), 1
 		end := pos + bytes.IndexByte(text[pos:], '\n')

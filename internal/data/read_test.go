@@ -112,7 +112,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		{name: "semicolons", text: "y;a\n1;x\n0;z\n", want: clean},
 		{name: "tabs", text: "y\ta\n1\tx\n0\tz\n", want: clean},
 		{name: "stated delimiter", text: "y a\n1 x\n0 z\n", format: Format{Delimiter: " "}, want: clean},
-		{name: "padding", text: "y , a\n1, \"x\" \n 0, z\n", want: clean},
+		{name: "padding", text: "y , a\n1, \"x\" \n 0,\u00a0z\u00a0\n", want: clean},
 		{name: "quoted TSV", text: "\"y\"\t\"a\"\n1\t\"x\"\n0\t\"z\"\n", want: clean},
 		{name: "blank lines", text: "\ny,a\n \n1,x\n,,,\n0,z\n\n", want: "y|a / 4:1|x / 6:0|z"},
 		{name: "title", text: "Sales, by day\n\ny,a,b,c\n1,x,2,3\n0,z,4,5\n", want: "y|a|b|c / 4:1|x|2|3 / 5:0|z|4|5"},

@@ -2,6 +2,7 @@ package feature
 
 import (
 	"fmt"
+	"math"
 	"math/bits"
 	"slices"
 
@@ -131,6 +132,10 @@ func (c *sampledColumn) fit(column Column, bad []bool, targets []float64, inferr
 	if column.Kind == Numeric {
 		levels := c.levels(bad, targets)
 		st, distinct = fitNumeric(levels), len(levels)
+		if x, ok := thousandsPoint(levels); ok {
+			doubt = fmt.Sprintf("has integers below 1000 and numbers such as %v; "+
+				"the point is read as a decimal point, so remove it if it marks thousands", x)
+		}
 		if distinct > 0 {
 			description = fmt.Sprintf("%.10g to %.10g", levels[0].x, levels[distinct-1].x)
 		}
@@ -151,6 +156,23 @@ func (c *sampledColumn) fit(column Column, bad []bool, targets []float64, inferr
 		description += fmt.Sprintf(", %.2g%% missing", min(100*float64(p[missing])/float64(filled+p[missing]), 99))
 	}
 	return st, description, doubt
+}
+
+// thousandsPoint returns an example if the values could be integers written as 980 and 1.020.
+func thousandsPoint(levels []level) (example float64, ok bool) {
+	integers := 0
+	for _, l := range levels {
+		size := math.Abs(l.x)
+		switch {
+		case size >= 1000 || size != 0 && size < 1 || math.Round(size*1000)/1000 != size:
+			return 0, false
+		case size == math.Trunc(size):
+			integers += l.count
+		case math.Round(size*100)/100 != size:
+			example, ok = l.x, true
+		}
+	}
+	return example, ok && 10*integers > countRows(levels)
 }
 
 func (c *sampledColumn) countDistinct(bad []bool) int {

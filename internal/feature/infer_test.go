@@ -91,6 +91,8 @@ func TestKindsAndWarnings(t *testing.T) {
 		warning string
 	}{
 		{digits + "NA ? 2.5 -1e3", Numeric, ""},
+		{"980 1.020 75 2.149 640", Numeric, "if it marks thousands"},
+		{"980 1.020 75 2.149 0.5", Numeric, ""},
 		{digits + "oops", Numeric, ""}, // so that the word is a bad row
 		{strings.Repeat("1,234 ", 20), Numeric, "no values"},
 		{digits + strings.Repeat("many ", 9), Categorical, `words such as "many"`},
@@ -111,7 +113,7 @@ func TestKindsAndWarnings(t *testing.T) {
 		}
 		got, warning := fit.Encoder.Spec().Columns[0].Kind, strings.Join(fit.Warnings, "")
 		if got != c.want || !strings.Contains(warning, c.warning) || c.warning == "" && warning != "" {
-			t.Errorf("…%s: %s with warning %q; want %s with %q", c.cells[len(c.cells)-20:], got, warning, c.want, c.warning)
+			t.Errorf("%s: %s with warning %q; want %s with %q", c.cells, got, warning, c.want, c.warning)
 		}
 	}
 }
