@@ -44,8 +44,10 @@ func (d DeepFM) job() (*job.Job, *nn.Graph, error) {
 		}
 		spec.Columns, names = append(spec.Columns, c), append(names, c.Name)
 	}
-	j := job.New()
+	j := new(job.Job)
 	j.Training.Batch, j.Tables.Optimizer = &d.Batch, new(optim.New(optim.Adagrad, 0.01))
+	j.Tables.Init = &gradmesh.Init{Kind: gradmesh.Normal, Std: 0.01}
+	j.Parameters = map[string]*job.Parameter{"weights": {Init: new(gradmesh.Init)}, "counts": {Init: j.Tables.Init}}
 	layers := []nn.Layer{
 		{Name: "weights", Type: "embedding", Columns: names[:Fields], Dim: 1},
 		{Name: "linear", Type: "pool", Inputs: []string{"weights"}},

@@ -88,8 +88,8 @@ COLS is a comma-separated list of names, positions from 1, ranges (15-40) or all
 	}
 	f.String("model", "", "`NAME` is linear, fm, deepfm, dcn or mlp (default deepfm; mlp for images)")
 	f.IntSlice("hidden", nil, "the hidden layers' widths, `N,N,...` (default 128,64)")
-	f.Float64("lr", 0, "give every parameter the rate `X` (default: 0.1 for tables, 0.001 for tensors)")
-	f.Float64("l2", 0, "an L2 penalty `X` for each occurrence of an id (default 0.01)")
+	f.Float64("lr", 0, "give every parameter the rate `X` (default: about 0.1 for tables, 0.001 for tensors)")
+	f.Float64("l2", 0, "an L2 penalty `X` for each occurrence of an id")
 	f.StringArray("set", nil, "set any key of the job file: `KEY=VALUE` (may be repeated)")
 	f.StringVar(&options.Device, "device", "cpu", "compute on `NAME`: cpu, cuda, or a list such as cuda:0,cuda:1")
 	return cmd
@@ -102,7 +102,7 @@ func readJob(args []string) (*job.Job, error) {
 	if slices.ContainsFunc(args[1:], isJob) {
 		return nil, wrongCallf("a job file comes first, and there is only one")
 	}
-	j, data := job.New(), args
+	j, data := new(job.Job), args
 	if isJob(args[0]) {
 		var err error
 		if j, err = job.Load(args[0]); err != nil {

@@ -65,16 +65,13 @@ func Load(path string) (*Job, error) {
 	if len(text) > maxFileBytes {
 		return nil, &Error{fmt.Errorf("%s: a job file has at most %d MiB", path, maxFileBytes>>20)}
 	}
-	j := New()
-	j.Tables.Optimizer, j.Tensors.Optimizer = nil, nil // the file's replace them whole
+	j := new(Job)
 	root, err := decode(text, j)
 	if at, ok := errors.AsType[yaml.Error](err); ok {
 		return nil, &Error{fmt.Errorf("%s:%d: %s", path, at.GetToken().Position.Line, at.GetMessage())}
 	} else if err != nil {
 		return nil, &Error{fmt.Errorf("%s: %w", path, err)}
 	}
-	defaults := New()
-	j.Tables, j.Tensors = j.Tables.or(defaults.Tables), j.Tensors.or(defaults.Tensors)
 	j.file = &source{path, root}
 	j.Data.under(filepath.Dir(path))
 	return j, nil

@@ -29,7 +29,8 @@ type Job struct {
 	// LR and L2, if set, go into the parameters' optimizers once those are known.
 	LR, L2 *float64 `json:"-" yaml:"-"`
 
-	file *source // nil unless read from a file
+	file       *source // nil unless read from a file
+	firstOrder string  // the table that a preset adds straight to the score, if any
 }
 
 // Data says where the records are and how to read them.
@@ -79,6 +80,8 @@ type Parameter struct {
 	Optimizer *optim.Config  `json:"optimizer,omitempty" yaml:"optimizer,omitempty,flow"`
 	Idle      gradmesh.Idle  `json:"idle,omitempty"      yaml:"idle,omitempty"`    // of a table
 	Storage   string         `json:"storage,omitempty"   yaml:"storage,omitempty"` // of a table: Sparse or Dense
+
+	waiting []setting
 }
 
 // The ways to store a table. Only a bounded one can be dense.
@@ -90,8 +93,8 @@ const (
 // or fills what p leaves out from fallback.
 func (p Parameter) or(fallback Parameter) Parameter {
 	return Parameter{
-		cmp.Or(p.Init, fallback.Init), cmp.Or(p.Optimizer, fallback.Optimizer),
-		cmp.Or(p.Idle, fallback.Idle), cmp.Or(p.Storage, fallback.Storage),
+		Init: cmp.Or(p.Init, fallback.Init), Optimizer: cmp.Or(p.Optimizer, fallback.Optimizer),
+		Idle: cmp.Or(p.Idle, fallback.Idle), Storage: cmp.Or(p.Storage, fallback.Storage),
 	}
 }
 

@@ -23,7 +23,10 @@ var presets = map[string]recipe{
 	"mlp":    {deep: true},
 }
 
-const crossLayers = 2
+const (
+	crossLayers = 2
+	firstOrder  = "weights" // the table of a preset's linear part
+)
 
 func (j *Job) checkPreset() error {
 	m := &j.Model
@@ -107,8 +110,11 @@ func (j *Job) expandPreset(f Facts) error {
 	}
 	bias := e.expand(presets[preset], hidden)
 	j.Model = Model{Layers: e.layers}
+	if presets[preset].linear && e.ids != nil {
+		j.firstOrder = firstOrder
+	}
 	if p := j.parameter(bias); p.Init == nil && j.Tensors.Init == nil {
-		p.Init = &gradmesh.Init{Kind: gradmesh.Constant, Value: math.Round(f.LogOdds*1e3) / 1e3}
+		p.Init = &gradmesh.Init{Kind: gradmesh.Constant, Value: rounded(f.LogOdds)}
 	}
 	return nil
 }
@@ -116,22 +122,19 @@ func (j *Job) expandPreset(f Facts) error {
 // expand returns the name of the parameter that shifts the score.
 func (e *expansion) expand(r recipe, hidden []int) (bias string) {
 	var parts []string
-	pool := ""
+	// The more fields there are, the less each of them, and each pair, can be
+	// expected to add to the score.
+	pool, share := "", min(1, 8/e.fields)
 	if e.oneBag && r.pairs {
 		pool = "none"
 	}
 	if r.linear && e.ids != nil {
-		weights := e.add(nn.Layer{Name: "weights", Type: "embedding", Columns: e.ids, Dim: e.outputs, Pool: pool})
+		weights := e.add(nn.Layer{Name: firstOrder, Type: "embedding", Columns: e.ids, Dim: e.outputs, Pool: pool, Scale: scale(math.Sqrt(share))})
 		parts = append(parts, e.add(nn.Layer{Name: "linear", Type: "pool", Inputs: []string{weights}}))
 	}
 	var features []string
 	if (r.pairs || r.deep) && e.ids != nil {
-		l := nn.Layer{Name: "embeddings", Type: "embedding", Columns: e.ids, Dim: e.dim, Pool: pool}
-		// Many fields make many pairs, each of which must then start smaller.
-		if e.fields > 8 {
-			l.Scale = new(max(1e-4, math.Round(64e4/float64(e.fields*e.fields))/1e4))
-		}
-		features = append(features, e.add(l))
+		features = []string{e.add(nn.Layer{Name: "embeddings", Type: "embedding", Columns: e.ids, Dim: e.dim, Pool: pool, Scale: scale(share)})}
 	}
 	if r.pairs {
 		parts = append(parts, e.pairs(features[0]))
@@ -157,6 +160,13 @@ func (e *expansion) expand(r recipe, hidden []int) (bias string) {
 	}
 	e.join("score", "add", append(parts, e.dense("output", top, e.outputs, "")))
 	return "output.bias"
+}
+
+func scale(by float64) *float64 {
+	if by == 1 {
+		return nil
+	}
+	return new(rounded(by))
 }
 
 // pairs adds the interactions of the embeddings, with a score for each output.

@@ -5,23 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"math"
 	"math/bits"
 	"slices"
 
 	"github.com/gradmesh/gradmesh"
 	"github.com/gradmesh/gradmesh/internal/feature"
 	"github.com/gradmesh/gradmesh/internal/nn"
-	"github.com/gradmesh/gradmesh/optim"
 )
-
-// New returns the job that a command line starts from.
-func New() *Job {
-	return &Job{
-		Tables:  Parameter{Optimizer: &optim.Config{Rule: optim.Adagrad, LR: new(0.1), L2PerOccurrence: 0.01}},
-		Tensors: Parameter{Optimizer: new(optim.New(optim.Adam, 0.001))},
-	}
-}
 
 // Facts are what defaults may know of the data. They never describe the files,
 // so the same records give the same job however they are stored.
@@ -55,12 +45,11 @@ func (j *Job) Resolve(f Facts) (*nn.Graph, error) {
 	if err := j.checkNames(graph.Params); err != nil {
 		return nil, err
 	}
-	j.applyRates(graph)
+	if err := j.defaultParameters(graph, f.Spec.Task); err != nil {
+		return nil, err
+	}
 	for _, p := range graph.Params {
 		s := j.Settings(p)
-		if s.Init == nil {
-			j.parameter(p.Name).Init = defaultInit(p)
-		}
 		switch own := j.Parameters[p.Name]; {
 		case p.Role != nn.Embedding && own != nil && (own.Idle != "" || own.Storage != ""):
 			err = errors.New("idle and storage are for tables")
@@ -122,40 +111,6 @@ func (j *Job) parameter(name string) *Parameter {
 }
 
 func (j *Job) parameterNames() []string { return slices.Sorted(maps.Keys(j.Parameters)) }
-
-// applyRates moves LR into every optimizer, and L2 into those of the tables
-// or, in a model without any, of the tensors.
-func (j *Job) applyRates(g *nn.Graph) {
-	hasTables := slices.ContainsFunc(g.Params, func(p *nn.Param) bool { return p.Role == nn.Embedding })
-	for _, p := range g.Params {
-		o := j.Settings(p).Optimizer
-		if o.Frozen {
-			continue
-		}
-		o.LR = cmp.Or(j.LR, o.LR)
-		if j.L2 != nil && p.Role == nn.Embedding {
-			o.L2PerOccurrence = *j.L2
-		} else if j.L2 != nil && !hasTables {
-			o.L2 = *j.L2
-		}
-	}
-	j.LR, j.L2 = nil, nil
-}
-
-// defaultInit follows PyTorch, except that embeddings start small.
-func defaultInit(p *nn.Param) *gradmesh.Init {
-	switch {
-	case p.Role == nn.Gain:
-		return &gradmesh.Init{Kind: gradmesh.Constant, Value: 1}
-	case p.Role == nn.Weight:
-		// Rounded, for the sake of whoever reads the resolved job.
-		bound := math.Round(1e4/math.Sqrt(float64(p.FanIn))) / 1e4
-		return &gradmesh.Init{Kind: gradmesh.Uniform, Low: -bound, High: bound}
-	case p.ByRow() && p.Cols > 1:
-		return &gradmesh.Init{Kind: gradmesh.Normal, Std: 0.01}
-	}
-	return &gradmesh.Init{Kind: gradmesh.Zeros}
-}
 
 func (j *Job) checkParameters() error {
 	if j.Tensors.Idle != "" || j.Tensors.Storage != "" {

@@ -17,7 +17,15 @@ import (
 // sections, to a parameter by its name, and into a list by an entry's name or
 // its place from 1: parameters.hidden1.bias.init, model.layers.hidden1.units.
 func (j *Job) Set(key, value string) error {
-	if err := set(reflect.ValueOf(j).Elem(), strings.Split(key, "."), value); err != nil {
+	// One argument of a default optimizer waits for the others, which follow the data.
+	target := j
+	for group, p := range map[string]*Parameter{"tables": &j.Tables, "tensors": &j.Tensors} {
+		if argument, ok := strings.CutPrefix(key, group+".optimizer."); ok && p.Optimizer == nil && argument != "rule" {
+			p.waiting = append(p.waiting, setting{strings.Split(argument, "."), value})
+			target = new(Job) // only to check the key and the value
+		}
+	}
+	if err := set(reflect.ValueOf(target).Elem(), strings.Split(key, "."), value); err != nil {
 		if at, ok := errors.AsType[yaml.Error](err); ok {
 			err = errors.New(at.GetMessage())
 		}
@@ -26,8 +34,19 @@ func (j *Job) Set(key, value string) error {
 	return nil
 }
 
+// A setting is an argument of an optimizer that is still to be chosen.
+type setting struct {
+	path  []string
+	value string
+}
+
 func set(v reflect.Value, path []string, value string) error {
 	switch {
+	case v.Kind() == reflect.Pointer:
+		if v.IsNil() {
+			v.Set(reflect.New(v.Type().Elem()))
+		}
+		return set(v.Elem(), path, value)
 	case len(path) == 0 && v.Kind() == reflect.String:
 		v.SetString(value)
 		return nil
@@ -37,11 +56,6 @@ func set(v reflect.Value, path []string, value string) error {
 		return err
 	}
 	switch v.Kind() {
-	case reflect.Pointer:
-		if v.IsNil() {
-			v.Set(reflect.New(v.Type().Elem()))
-		}
-		return set(v.Elem(), path, value)
 	case reflect.Map: // of parameters, whose names have dots of their own
 		end := 1
 		for ; end < len(path); end++ {
