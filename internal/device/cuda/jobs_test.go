@@ -41,12 +41,12 @@ func sameDigestEverywhere(t *testing.T, digestOn func(devices string) string) {
 	}
 }
 
-// adult returns the example's default job, a DeepFM. The stand-in is slow, so
-// it gets a short one.
+// adult returns the example's default job, a DeepFM. The stand-in and the
+// sanitizer are slow, so they get a short one.
 func adult(t *testing.T) *job.Job {
 	j := new(job.Job)
 	j.Data.Train, j.Features.Label = job.Paths{"../../../examples/adult/train.csv.gz"}, "income"
-	if cuda.StandIn() == nil {
+	if cuda.StandIn() == nil && !testing.Short() {
 		return j
 	}
 	f, err := os.Open(j.Data.Train[0])

@@ -5,6 +5,7 @@ package cuda
 import (
 	"flag"
 	"log"
+	"strings"
 	"testing"
 
 	"github.com/gradmesh/gradmesh/internal/device/cuda/standin"
@@ -21,7 +22,8 @@ func TestMain(m *testing.M) {
 	flag.Parse()
 	var err error
 	if *realGPU {
-		err = flag.Set("test.skip", "^TestHost")
+		skip := flag.Lookup("test.skip").Value
+		err = skip.Set(strings.TrimSuffix("^TestHost|"+skip.String(), "|"))
 	} else {
 		machine, err = standin.Load()
 	}

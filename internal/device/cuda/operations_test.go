@@ -53,6 +53,9 @@ func play(t *testing.T, d device.Device, seed uint64, work func(*trial)) [][]flo
 // too. Which NaN a processor makes is its own affair.
 func sameAsCPU(t *testing.T, trials uint64, adjust func(*Device), work func(*trial)) {
 	t.Helper()
+	if testing.Short() {
+		trials = min(trials, 12)
+	}
 	for seed := range trials {
 		// A new device's buffers have no room to spare, so no stray access goes unseen.
 		d := openForTest(t)

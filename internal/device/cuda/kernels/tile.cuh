@@ -17,36 +17,52 @@ struct Operand {
     float at[rows][pitch];
   };
 
+  const float* next;       // this thread's first quad of the next slice
+  int rowsLeft, colsLeft;  // of the source, from there on
+  long long stride;
+  bool inQuads;
   Floats<4> held[quads];
+
+  INLINE Operand(const View& m, int first) : stride(m.stride), inQuads(m.inQuads()) {
+    const int i = (AlongK ? first : 0) + quadRow(), j = (AlongK ? 0 : first) + quadCol();
+    next = m.data + i * stride + j;
+    rowsLeft = m.rows - i;
+    colsLeft = m.cols - j;
+  }
+
+  static INLINE int quadRow() { return threadIdx.x / (cols / 4); }
+  static INLINE int quadCol() { return threadIdx.x % (cols / 4) * 4; }
 
   // Returns where among Size the thread in the given seat has its nth element.
   static INLINE int place(int seat, int n) { return n / run * (Size / Each * run) + seat * run + n % run; }
 
-  // Starts to load the slice at (first, k). What lies outside m reads as pad.
-  INLINE void fetch(const View& m, int first, int k, float pad) {
-    const int top = (AlongK ? first : k) + threadIdx.x / (cols / 4);
-    const int j = (AlongK ? k : first) + threadIdx.x % (cols / 4) * 4;
-    if (m.inQuads()) {
-#pragma unroll
-      for (int q = 0; q < quads; q++) {
-        const int i = top + q * rowsAtOnce;
-        held[q] = {{pad, pad, pad, pad}};
-        if (i < m.rows && j < m.cols) held[q] = m.floats<4>(i, j);
-      }
-      return;
+  // Starts to load the next slice. What lies outside the source reads as pad.
+  INLINE void fetch(float pad) {
+    if (inQuads) {
+      fetchRuns<4>(pad);
+    } else {
+      fetchRuns<1>(pad);
     }
+    next += AlongK ? Depth : Depth * stride;
+    (AlongK ? colsLeft : rowsLeft) -= Depth;
+  }
+
+  template <int Run>
+  INLINE void fetchRuns(float pad) {
+    const float* quad = next;
 #pragma unroll
-    for (int n = 0; n < 4 * quads; n++) {
-      const int i = top + n / 4 * rowsAtOnce;
-      held[n / 4].at[n % 4] = i < m.rows && j + n % 4 < m.cols ? m(i, j + n % 4) : pad;
+    for (int q = 0; q < quads; q++, quad += rowsAtOnce * stride) {
+      held[q] = {{pad, pad, pad, pad}};
+#pragma unroll
+      for (int j = 0; j < 4; j += Run) {
+        if (q * rowsAtOnce < rowsLeft && j < colsLeft) (Floats<Run>&)held[q].at[j] = global((const Floats<Run>*)(quad + j));
+      }
     }
   }
 
   INLINE void stash(Slice& s) const {
 #pragma unroll
-    for (int q = 0; q < quads; q++) {
-      (Floats<4>&)s.at[threadIdx.x / (cols / 4) + q * rowsAtOnce][threadIdx.x % (cols / 4) * 4] = held[q];
-    }
+    for (int q = 0; q < quads; q++) (Floats<4>&)s.at[quadRow() + q * rowsAtOnce][quadCol()] = held[q];
   }
 
   // Reads a thread's elements for four values of k.
@@ -107,15 +123,15 @@ struct Tile {
   INLINE void multiply(const View& a, const View& b) {
     __shared__ typename A::Slice aSlices[2];
     __shared__ typename B::Slice bSlices[2];
-    A nextA;
-    B nextB;
+    A nextA(a, top);
+    B nextB(b, left);
     const int depth = TransposeA ? a.rows : a.cols;
     // Each turn fetches one slice while it multiplies the one before.
     for (int k = 0, side = 0; k < depth + Depth; k += Depth, side ^= 1) {
       if (k < depth) {
         // Past the end the products are -0, which alone leaves every sum as it is.
-        nextA.fetch(a, top, k, -0.f);
-        nextB.fetch(b, left, k, 0.f);
+        nextA.fetch(-0.f);
+        nextB.fetch(0.f);
       }
       if (k > 0) multiplySlices(aSlices[side ^ 1], bSlices[side ^ 1]);
       if (k < depth) {
