@@ -48,6 +48,7 @@ linters:
             - "**/optim/**"
             - "**/internal/store/**"
             - "**/internal/step/**"
+            - "**/internal/update/**"
             - "**/internal/checkpoint/**"
             - "**/internal/param/**"
             - "**/internal/kernel/**"

@@ -4,12 +4,22 @@
 
 package kernel
 
-func gatherAVX2_64(dst *float32, dstRow int, n int, src *float32, srcRow int, offsets *int32, rows *int32, lanes *uint16, weights *float32, picks int, scale float32, accumulate bool, stack *float32) { panic("kernel: no assembly") }
+func gatherAVX2_64(dst *float32, dstRow int, n int, src *float32, srcRow int, offsets *int32, rows *int32, lanes *uint16, weights *float32, picks int, scale float32, accumulate bool, stack *float32) {
+	panic("kernel: no assembly")
+}
 
-func gatherAVX2_16(dst *float32, dstRow int, n int, src *float32, srcRow int, offsets *int32, rows *int32, lanes *uint16, weights *float32, picks int, scale float32, accumulate bool, stack *float32) { panic("kernel: no assembly") }
+func gatherAVX2_16(dst *float32, dstRow int, n int, src *float32, srcRow int, offsets *int32, rows *int32, lanes *uint16, weights *float32, picks int, scale float32, accumulate bool, stack *float32) {
+	panic("kernel: no assembly")
+}
 
-func gatherAVX2_8(dst *float32, dstRow int, n int, src *float32, srcRow int, offsets *int32, rows *int32, lanes *uint16, weights *float32, picks int, scale float32, accumulate bool, stack *float32) { panic("kernel: no assembly") }
+func gatherAVX2_8(dst *float32, dstRow int, n int, src *float32, srcRow int, offsets *int32, rows *int32, lanes *uint16, weights *float32, picks int, scale float32, accumulate bool, stack *float32) {
+	panic("kernel: no assembly")
+}
 
-func gatherAVX2_4(dst *float32, dstRow int, n int, src *float32, srcRow int, offsets *int32, rows *int32, lanes *uint16, weights *float32, picks int, scale float32, accumulate bool, stack *float32) { panic("kernel: no assembly") }
+func gatherAVX2_4(dst *float32, dstRow int, n int, src *float32, srcRow int, offsets *int32, rows *int32, lanes *uint16, weights *float32, picks int, scale float32, accumulate bool, stack *float32) {
+	panic("kernel: no assembly")
+}
 
-func gatherAVX2_1(dst *float32, dstRow int, n int, src *float32, srcRow int, offsets *int32, rows *int32, lanes *uint16, weights *float32, picks int, scale float32, accumulate bool, stack *float32) { panic("kernel: no assembly") }
+func gatherAVX2_1(dst *float32, dstRow int, n int, src *float32, srcRow int, offsets *int32, rows *int32, lanes *uint16, weights *float32, picks int, scale float32, accumulate bool, stack *float32) {
+	panic("kernel: no assembly")
+}

@@ -4,42 +4,82 @@
 
 package kernel
 
-func tileAVX2_2x8(k int, a *float32, aRow int, aCol int, b *float32, bRow int, from *float32, fromRow int, stack *float32, depth int, bias *float32, relu bool, c *float32, cRow int) { panic("kernel: no assembly") }
+func tileAVX2_2x8(k int, a *float32, aRow int, aCol int, b *float32, bRow int, from *float32, fromRow int, stack *float32, depth int, bias *float32, relu bool, c *float32, cRow int) {
+	panic("kernel: no assembly")
+}
 
-func tileAVX2_2x16(k int, a *float32, aRow int, aCol int, b *float32, bRow int, from *float32, fromRow int, stack *float32, depth int, bias *float32, relu bool, c *float32, cRow int) { panic("kernel: no assembly") }
+func tileAVX2_2x16(k int, a *float32, aRow int, aCol int, b *float32, bRow int, from *float32, fromRow int, stack *float32, depth int, bias *float32, relu bool, c *float32, cRow int) {
+	panic("kernel: no assembly")
+}
 
-func tileAVX2_4x8(k int, a *float32, aRow int, aCol int, b *float32, bRow int, from *float32, fromRow int, stack *float32, depth int, bias *float32, relu bool, c *float32, cRow int) { panic("kernel: no assembly") }
+func tileAVX2_4x8(k int, a *float32, aRow int, aCol int, b *float32, bRow int, from *float32, fromRow int, stack *float32, depth int, bias *float32, relu bool, c *float32, cRow int) {
+	panic("kernel: no assembly")
+}
 
-func tileAVX2_4x16(k int, a *float32, aRow int, aCol int, b *float32, bRow int, from *float32, fromRow int, stack *float32, depth int, bias *float32, relu bool, c *float32, cRow int) { panic("kernel: no assembly") }
+func tileAVX2_4x16(k int, a *float32, aRow int, aCol int, b *float32, bRow int, from *float32, fromRow int, stack *float32, depth int, bias *float32, relu bool, c *float32, cRow int) {
+	panic("kernel: no assembly")
+}
 
-func tileAVX2_6x8(k int, a *float32, aRow int, aCol int, b *float32, bRow int, from *float32, fromRow int, stack *float32, depth int, bias *float32, relu bool, c *float32, cRow int) { panic("kernel: no assembly") }
+func tileAVX2_6x8(k int, a *float32, aRow int, aCol int, b *float32, bRow int, from *float32, fromRow int, stack *float32, depth int, bias *float32, relu bool, c *float32, cRow int) {
+	panic("kernel: no assembly")
+}
 
-func tileAVX2_6x16(k int, a *float32, aRow int, aCol int, b *float32, bRow int, from *float32, fromRow int, stack *float32, depth int, bias *float32, relu bool, c *float32, cRow int) { panic("kernel: no assembly") }
+func tileAVX2_6x16(k int, a *float32, aRow int, aCol int, b *float32, bRow int, from *float32, fromRow int, stack *float32, depth int, bias *float32, relu bool, c *float32, cRow int) {
+	panic("kernel: no assembly")
+}
 
-func tileAVX512_2x16(k int, a *float32, aRow int, aCol int, b *float32, bRow int, from *float32, fromRow int, stack *float32, depth int, bias *float32, relu bool, c *float32, cRow int) { panic("kernel: no assembly") }
+func tileAVX512_2x16(k int, a *float32, aRow int, aCol int, b *float32, bRow int, from *float32, fromRow int, stack *float32, depth int, bias *float32, relu bool, c *float32, cRow int) {
+	panic("kernel: no assembly")
+}
 
-func tileAVX512_2x32(k int, a *float32, aRow int, aCol int, b *float32, bRow int, from *float32, fromRow int, stack *float32, depth int, bias *float32, relu bool, c *float32, cRow int) { panic("kernel: no assembly") }
+func tileAVX512_2x32(k int, a *float32, aRow int, aCol int, b *float32, bRow int, from *float32, fromRow int, stack *float32, depth int, bias *float32, relu bool, c *float32, cRow int) {
+	panic("kernel: no assembly")
+}
 
-func tileAVX512_2x48(k int, a *float32, aRow int, aCol int, b *float32, bRow int, from *float32, fromRow int, stack *float32, depth int, bias *float32, relu bool, c *float32, cRow int) { panic("kernel: no assembly") }
+func tileAVX512_2x48(k int, a *float32, aRow int, aCol int, b *float32, bRow int, from *float32, fromRow int, stack *float32, depth int, bias *float32, relu bool, c *float32, cRow int) {
+	panic("kernel: no assembly")
+}
 
-func tileAVX512_2x64(k int, a *float32, aRow int, aCol int, b *float32, bRow int, from *float32, fromRow int, stack *float32, depth int, bias *float32, relu bool, c *float32, cRow int) { panic("kernel: no assembly") }
+func tileAVX512_2x64(k int, a *float32, aRow int, aCol int, b *float32, bRow int, from *float32, fromRow int, stack *float32, depth int, bias *float32, relu bool, c *float32, cRow int) {
+	panic("kernel: no assembly")
+}
 
-func tileAVX512_4x16(k int, a *float32, aRow int, aCol int, b *float32, bRow int, from *float32, fromRow int, stack *float32, depth int, bias *float32, relu bool, c *float32, cRow int) { panic("kernel: no assembly") }
+func tileAVX512_4x16(k int, a *float32, aRow int, aCol int, b *float32, bRow int, from *float32, fromRow int, stack *float32, depth int, bias *float32, relu bool, c *float32, cRow int) {
+	panic("kernel: no assembly")
+}
 
-func tileAVX512_4x32(k int, a *float32, aRow int, aCol int, b *float32, bRow int, from *float32, fromRow int, stack *float32, depth int, bias *float32, relu bool, c *float32, cRow int) { panic("kernel: no assembly") }
+func tileAVX512_4x32(k int, a *float32, aRow int, aCol int, b *float32, bRow int, from *float32, fromRow int, stack *float32, depth int, bias *float32, relu bool, c *float32, cRow int) {
+	panic("kernel: no assembly")
+}
 
-func tileAVX512_4x48(k int, a *float32, aRow int, aCol int, b *float32, bRow int, from *float32, fromRow int, stack *float32, depth int, bias *float32, relu bool, c *float32, cRow int) { panic("kernel: no assembly") }
+func tileAVX512_4x48(k int, a *float32, aRow int, aCol int, b *float32, bRow int, from *float32, fromRow int, stack *float32, depth int, bias *float32, relu bool, c *float32, cRow int) {
+	panic("kernel: no assembly")
+}
 
-func tileAVX512_4x64(k int, a *float32, aRow int, aCol int, b *float32, bRow int, from *float32, fromRow int, stack *float32, depth int, bias *float32, relu bool, c *float32, cRow int) { panic("kernel: no assembly") }
+func tileAVX512_4x64(k int, a *float32, aRow int, aCol int, b *float32, bRow int, from *float32, fromRow int, stack *float32, depth int, bias *float32, relu bool, c *float32, cRow int) {
+	panic("kernel: no assembly")
+}
 
-func tileAVX512_6x16(k int, a *float32, aRow int, aCol int, b *float32, bRow int, from *float32, fromRow int, stack *float32, depth int, bias *float32, relu bool, c *float32, cRow int) { panic("kernel: no assembly") }
+func tileAVX512_6x16(k int, a *float32, aRow int, aCol int, b *float32, bRow int, from *float32, fromRow int, stack *float32, depth int, bias *float32, relu bool, c *float32, cRow int) {
+	panic("kernel: no assembly")
+}
 
-func tileAVX512_6x32(k int, a *float32, aRow int, aCol int, b *float32, bRow int, from *float32, fromRow int, stack *float32, depth int, bias *float32, relu bool, c *float32, cRow int) { panic("kernel: no assembly") }
+func tileAVX512_6x32(k int, a *float32, aRow int, aCol int, b *float32, bRow int, from *float32, fromRow int, stack *float32, depth int, bias *float32, relu bool, c *float32, cRow int) {
+	panic("kernel: no assembly")
+}
 
-func tileAVX512_6x48(k int, a *float32, aRow int, aCol int, b *float32, bRow int, from *float32, fromRow int, stack *float32, depth int, bias *float32, relu bool, c *float32, cRow int) { panic("kernel: no assembly") }
+func tileAVX512_6x48(k int, a *float32, aRow int, aCol int, b *float32, bRow int, from *float32, fromRow int, stack *float32, depth int, bias *float32, relu bool, c *float32, cRow int) {
+	panic("kernel: no assembly")
+}
 
-func tileAVX512_6x64(k int, a *float32, aRow int, aCol int, b *float32, bRow int, from *float32, fromRow int, stack *float32, depth int, bias *float32, relu bool, c *float32, cRow int) { panic("kernel: no assembly") }
+func tileAVX512_6x64(k int, a *float32, aRow int, aCol int, b *float32, bRow int, from *float32, fromRow int, stack *float32, depth int, bias *float32, relu bool, c *float32, cRow int) {
+	panic("kernel: no assembly")
+}
 
-func packAVX2(dst *float32, dstRow int, src *float32, srcRow int, k int, n int) { panic("kernel: no assembly") }
+func packAVX2(dst *float32, dstRow int, src *float32, srcRow int, k int, n int) {
+	panic("kernel: no assembly")
+}
 
-func packTransposedAVX2(dst *float32, dstRow int, src *float32, srcRow int, k int) { panic("kernel: no assembly") }
+func packTransposedAVX2(dst *float32, dstRow int, src *float32, srcRow int, k int) {
+	panic("kernel: no assembly")
+}

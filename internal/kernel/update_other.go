@@ -8,23 +8,41 @@ func divideAVX2(dst []float32, a []float32, s float32) { panic("kernel: no assem
 
 func clipAVX2(dst []float32, a []float32, limit float32) { panic("kernel: no assembly") }
 
-func penalizeAVX2(dst []float32, grad []float32, w []float32, l1 float32, l2 float32) { panic("kernel: no assembly") }
+func penalizeAVX2(dst []float32, grad []float32, w []float32, l1 float32, l2 float32) {
+	panic("kernel: no assembly")
+}
 
-func momentumAVX2(w []float32, velocity []float32, grad []float32, rate float32, keep float32, take float32, ofGrad float32, ofVelocity float32) { panic("kernel: no assembly") }
+func momentumAVX2(w []float32, velocity []float32, grad []float32, rate float32, keep float32, take float32, ofGrad float32, ofVelocity float32) {
+	panic("kernel: no assembly")
+}
 
-func adagradAVX2(w []float32, sum []float32, grad []float32, rate float32, eps float32) { panic("kernel: no assembly") }
+func adagradAVX2(w []float32, sum []float32, grad []float32, rate float32, eps float32) {
+	panic("kernel: no assembly")
+}
 
-func adadeltaAVX2(w []float32, square []float32, moved []float32, grad []float32, rate float32, keep float32, take float32, eps float32) { panic("kernel: no assembly") }
+func adadeltaAVX2(w []float32, square []float32, moved []float32, grad []float32, rate float32, keep float32, take float32, eps float32) {
+	panic("kernel: no assembly")
+}
 
-func rmsAVX2(dst []float32, square []float32, grad []float32, keep float32, take float32, eps float32) { panic("kernel: no assembly") }
+func rmsAVX2(dst []float32, square []float32, grad []float32, keep float32, take float32, eps float32) {
+	panic("kernel: no assembly")
+}
 
-func centeredRMSAVX2(dst []float32, square []float32, mean []float32, grad []float32, keep float32, take float32, eps float32) { panic("kernel: no assembly") }
+func centeredRMSAVX2(dst []float32, square []float32, mean []float32, grad []float32, keep float32, take float32, eps float32) {
+	panic("kernel: no assembly")
+}
 
-func adamAVX2(w []float32, mean []float32, square []float32, peak []float32, grad []float32, rate float32, keep1 float32, take1 float32, keep2 float32, take2 float32, unbias float32, eps float32) { panic("kernel: no assembly") }
+func adamAVX2(w []float32, mean []float32, square []float32, peak []float32, grad []float32, rate float32, keep1 float32, take1 float32, keep2 float32, take2 float32, unbias float32, eps float32) {
+	panic("kernel: no assembly")
+}
 
-func adamaxAVX2(w []float32, mean []float32, peak []float32, grad []float32, rate float32, keep1 float32, take1 float32, keep2 float32, eps float32) { panic("kernel: no assembly") }
+func adamaxAVX2(w []float32, mean []float32, peak []float32, grad []float32, rate float32, keep1 float32, take1 float32, keep2 float32, eps float32) {
+	panic("kernel: no assembly")
+}
 
-func ftrlAVX2(w []float32, z []float32, sum []float32, grad []float32, rate float32, beta float32, l1 float32, l2 float32) { panic("kernel: no assembly") }
+func ftrlAVX2(w []float32, z []float32, sum []float32, grad []float32, rate float32, beta float32, l1 float32, l2 float32) {
+	panic("kernel: no assembly")
+}
 
 func peakAVX2(peaks *[8]uint32, dst []float32, x []float32) { panic("kernel: no assembly") }
 
@@ -32,8 +50,14 @@ func copyPeakAVX2(peaks *[8]uint32, dst []float32, x []float32) { panic("kernel:
 
 func prefetchAVX2(places []*float32, bytes int) { panic("kernel: no assembly") }
 
-func collectAVX2(rows []float32, places []*float32, offset int, width int) { panic("kernel: no assembly") }
+func collectAVX2(rows []float32, places []*float32, offset int, width int) {
+	panic("kernel: no assembly")
+}
 
-func depositAVX2(rows []float32, places []*float32, offset int, width int) { panic("kernel: no assembly") }
+func depositAVX2(rows []float32, places []*float32, offset int, width int) {
+	panic("kernel: no assembly")
+}
 
-func addRowsScaledAVX2(dst []float32, a []float32, scales []float32, width int) { panic("kernel: no assembly") }
+func addRowsScaledAVX2(dst []float32, a []float32, scales []float32, width int) {
+	panic("kernel: no assembly")
+}

@@ -64,7 +64,7 @@ func TestVectorKernelsMatchTheirTwinsAtEveryLength(t *testing.T) {
 				got := slices.Clone(start)
 				run(got[:n], a, b)
 				if isa == Go {
-					want = append(got[:n:n], start[n])
+					want = slices.Concat(got[:n], start[n:])
 				}
 				wantBits(t, fmt.Sprintf("%s on %s, length %d", name, isa, n), got, want)
 			})

@@ -5,6 +5,7 @@ package main
 import (
 	"bytes"
 	"fmt"
+	"go/format"
 	"log"
 	"os"
 	"path/filepath"
@@ -56,6 +57,9 @@ func generate(stem string, fill func(*build.Context)) error {
 	}
 	others := declaration.ReplaceAll(stubs, []byte(`$1 { panic("kernel: no assembly") }`))
 	others = bytes.Replace(others, []byte("package kernel"), []byte("//go:build !amd64\n\npackage kernel"), 1)
+	if others, err = format.Source(others); err != nil {
+		return err
+	}
 	for suffix, text := range map[string][]byte{"_amd64.s": asm, "_amd64.go": stubs, "_other.go": others} {
 		if err := os.WriteFile(stem+suffix, text, 0o644); err != nil {
 			return fmt.Errorf("write: %w", err)

@@ -1,0 +1,58 @@
+# Every target installs what it needs. Tools and Python environments go in
+# CACHE, outside the clone.
+
+CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/gradmesh
+PYTHON ?= python3
+
+GOLANGCI_VERSION := v2.15.0
+GOLANGCI := $(CACHE)/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
+
+# An environment is named after its requirements, so that a change makes a new one.
+venv = $(CACHE)/$(1)-$(firstword $(shell cksum $(2)))
+LINTERS := $(call venv,linters,.ci/linters.txt)
+PEERS := $(call venv,peers,bench/peers/requirements.txt)
+install_venv = $(PYTHON) -m venv $(@D) && $(@D)/bin/pip install --quiet --disable-pip-version-check -r $(1) && touch $@
+
+# The packages that start goroutines or are called from several.
+CONCURRENT := . ./model $(addprefix ./internal/,checkpoint data engine feed kernel parallel store)
+
+.PHONY: build test lint bench fixtures
+
+build:
+	CGO_ENABLED=0 go build -o gradmesh ./cmd/gradmesh
+
+test:
+	go test ./...
+	go test -race $(CONCURRENT)
+	go test -race ./internal/train -run 'SameBits|FailedRun|BestModel'
+
+lint: $(GOLANGCI) $(LINTERS)/ready
+	$(GOLANGCI) run
+	cd internal/kernel/gen && $(GOLANGCI) run
+	$(LINTERS)/bin/ruff check
+	$(LINTERS)/bin/ruff format --check
+	$(LINTERS)/bin/mypy
+	@# The checked-in assembly is what its generator writes.
+	fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && go -C internal/kernel/gen run . "$$fresh" && \
+		for file in "$$fresh"/*; do cmp "$$file" internal/kernel/$${file##*/} || exit; done
+	go mod tidy -diff
+	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 go build ./...
+
+# WORKLOADS picks some: make bench WORKLOADS="gemm linear-text"
+bench: $(PEERS)/ready
+	go run ./bench -python $(PEERS)/bin/python $(WORKLOADS)
+
+fixtures: $(PEERS)/ready
+	$(PEERS)/bin/python optim/testdata/make_fixtures.py
+	$(PEERS)/bin/python internal/engine/testdata/make_deepfm.py
+
+$(GOLANGCI):
+	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION)
+
+$(LINTERS)/ready:
+	$(call install_venv,.ci/linters.txt)
+
+$(PEERS)/ready:
+	$(call install_venv,bench/peers/requirements.txt)
+
+include gpu.mk

@@ -1,0 +1,45 @@
+package main
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"testing"
+
+	"github.com/rogpeppe/go-internal/testscript"
+)
+
+func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"gradmesh": main}) }
+
+// Each script in testdata/script is a user at a terminal.
+func TestScripts(t *testing.T) {
+	adult, err := filepath.Abs("../../examples/adult")
+	if err != nil {
+		t.Fatal(err)
+	}
+	testscript.Run(t, testscript.Params{
+		Dir: "testdata/script",
+		Setup: func(env *testscript.Env) error {
+			env.Setenv("ADULT", adult)
+			return os.CopyFS(env.WorkDir, os.DirFS("testdata/data"))
+		},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){
+			// exits N ARGS... runs gradmesh, and requires that exit status.
+			"exits": func(ts *testscript.TestScript, _ bool, args []string) {
+				status := 0
+				if exit, ok := ts.Exec("gradmesh", args[1:]...).(*exec.ExitError); ok { //nolint:errorlint // Exec does not wrap
+					status = exit.ExitCode()
+				}
+				if strconv.Itoa(status) != args[0] {
+					ts.Fatalf("exit status %d, want %s", status, args[0])
+				}
+			},
+			// digest DIR FILE writes a model's digest to a file.
+			"digest": func(ts *testscript.TestScript, _ bool, args []string) {
+				ts.Check(ts.Exec("gradmesh", "inspect", args[0]))
+				ts.Check(os.WriteFile(ts.MkAbs(args[1]), []byte(ts.ReadFile("stdout")[:len("digest    ")+64]), 0o600))
+			},
+		},
+	})
+}

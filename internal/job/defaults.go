@@ -1,0 +1,114 @@
+package job
+
+import (
+	"cmp"
+	"math"
+	"reflect"
+	"slices"
+	"strconv"
+
+	"github.com/gradmesh/gradmesh"
+	"github.com/gradmesh/gradmesh/internal/feature"
+	"github.com/gradmesh/gradmesh/internal/nn"
+	"github.com/gradmesh/gradmesh/optim"
+)
+
+// tableDefaults are the settings of tables for one kind of loss.
+//
+// From an empty accumulator, Adagrad moves a row by the whole rate at its first
+// sight, and so learns rare ids by heart. A prior starts the accumulator as if
+// squared gradients of single examples had already added up to that much.
+// First-order weights see large gradients and take a large prior; vectors see
+// small ones, and under that prior would never learn their pairs.
+type tableDefaults struct {
+	weights, vectors adagrad
+	deviation        float64 // of the vectors' first values
+}
+
+type adagrad struct{ rate, prior, l2 float64 }
+
+// The squared loss curves about eight times as steeply as the others.
+var (
+	forClasses = tableDefaults{adagrad{0.15, 8, 0.001}, adagrad{0.1, 2, 0.02}, 0.05}
+	forValues  = tableDefaults{adagrad{0.1, 64, 0.001}, adagrad{0.1, 8, 0.1}, 0.02}
+)
+
+func (a adagrad) config(batch int) *optim.Config {
+	// Gradients are means over the batch.
+	start := rounded(a.prior / float64(batch*batch))
+	return &optim.Config{Rule: optim.Adagrad, LR: &a.rate, InitialAccumulatorValue: &start, L2PerOccurrence: a.l2}
+}
+
+// defaultParameters gives every parameter first values and an optimizer.
+func (j *Job) defaultParameters(g *nn.Graph, task feature.Task) error {
+	d := forClasses
+	if task == feature.Regression {
+		d = forValues
+	}
+	var err error
+	choose := func(p, group *Parameter, fallback *optim.Config) {
+		if p.Optimizer == nil {
+			p.Optimizer = fallback
+			for _, s := range group.waiting {
+				err = cmp.Or(err, set(reflect.ValueOf(fallback), s.path, s.value))
+			}
+		}
+	}
+	// First-order weights go first, while the job still shows whether it chose for all tables.
+	isWeights := func(p *nn.Param) bool { return p.Role == nn.Embedding && (p.Cols == 1 || p.Name == j.firstOrder) }
+	for _, p := range g.Params {
+		if isWeights(p) && j.Settings(p).Optimizer == nil {
+			choose(j.parameter(p.Name), &j.Tables, d.weights.config(*j.Training.Batch))
+		}
+	}
+	for _, p := range g.Params {
+		switch {
+		case j.Settings(p).Optimizer != nil:
+		case p.Role == nn.Embedding:
+			choose(&j.Tables, &j.Tables, d.vectors.config(*j.Training.Batch))
+		default:
+			choose(&j.Tensors, &j.Tensors, new(optim.New(optim.Adam, 0.001)))
+		}
+		if j.Settings(p).Init != nil {
+			continue
+		}
+		start := gradmesh.Init{Kind: gradmesh.Zeros}
+		switch {
+		case p.Role == nn.Gain:
+			start = gradmesh.Init{Kind: gradmesh.Constant, Value: 1}
+		case p.Role == nn.Weight: // as in PyTorch
+			bound := rounded(1 / math.Sqrt(float64(p.FanIn)))
+			start = gradmesh.Init{Kind: gradmesh.Uniform, Low: -bound, High: bound}
+		case p.ByRow() && p.Name != j.firstOrder:
+			start = gradmesh.Init{Kind: gradmesh.Normal, Std: d.deviation}
+		}
+		j.parameter(p.Name).Init = &start
+	}
+	j.applyRates(g)
+	return err
+}
+
+// applyRates moves LR into every optimizer, and L2 into those of the tables
+// or, in a model without any, of the tensors.
+func (j *Job) applyRates(g *nn.Graph) {
+	hasTables := slices.ContainsFunc(g.Params, func(p *nn.Param) bool { return p.Role == nn.Embedding })
+	for _, p := range g.Params {
+		o := j.Settings(p).Optimizer
+		if o.Frozen {
+			continue
+		}
+		o.LR = cmp.Or(j.LR, o.LR)
+		if j.L2 != nil && p.Role == nn.Embedding {
+			o.L2PerOccurrence = *j.L2
+		} else if j.L2 != nil && !hasTables {
+			o.L2 = *j.L2
+		}
+	}
+	j.LR, j.L2 = nil, nil
+}
+
+// rounded keeps three digits, for the sake of whoever reads the resolved job.
+func rounded(x float64) float64 {
+	x, _ = strconv.ParseFloat(strconv.FormatFloat(x, 'g', 3, 64), 64)
+	return x
+}

@@ -1,0 +1,175 @@
+package job
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"reflect"
+	"strings"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/gradmesh/gradmesh/internal/feature"
+	"github.com/gradmesh/gradmesh/internal/nn"
+	"github.com/gradmesh/gradmesh/optim"
+)
+
+var table = Facts{Records: 50_000, Validating: true, Spec: feature.Spec{
+	Label: "y", Task: feature.Binary, Classes: []string{"0", "1"}, Positive: "1",
+	Columns: []feature.Column{{Name: "a", Kind: feature.Categorical}, {Name: "x", Kind: feature.Numeric}},
+}}
+
+func load(dir, text string) (*Job, error) {
+	path := filepath.Join(dir, "job.yaml")
+	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+		return nil, err
+	}
+	return Load(path)
+}
+
+// resolve loads a job, sets keys in it, and resolves it for table.
+func resolve(t *testing.T, text string, settings ...string) (*Job, *nn.Graph, error) {
+	j, err := load(t.TempDir(), "data: {train: a.csv}\n"+text)
+	for _, s := range settings {
+		if key, value, _ := strings.Cut(s, "="); err == nil {
+			err = j.Set(key, value)
+		}
+	}
+	if err == nil {
+		err = j.Check()
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	g, err := j.Resolve(table)
+	return j, g, err
+}
+
+func TestFaultsInAFileNameTheirLine(t *testing.T) {
+	const embedding = "model:\n  layers:\n    - {name: e, type: embedding, columns: [a], dim: 1}\n"
+	for text, want := range map[string]string{
+		"training:\n  epoch: 3":                               `job.yaml:3: unknown field "epoch"`,
+		"features:\n  label: y\n  lable: y":                   `job.yaml:4: unknown field "lable"`,
+		"tables:\n  optimizer:\n    rule: sgd\n    speed: 1":  `job.yaml:5: unknown field "speed"`,
+		"training:\n  epochs: 1.5":                            `job.yaml:3: want a whole number, not "1.5"`,
+		"training:\n  batch: 010":                             `job.yaml:3: want a whole number, not "010"`,
+		"training:\n  epochs: 0":                              "job.yaml:3: training.epochs: must be at least 1",
+		"training:\n  lanes: 6":                               "job.yaml:3: training.lanes: must be a power of two",
+		"training: {batch: 4, lanes: 8}":                      "job.yaml:2: training.lanes: 8 lanes are more than a batch's 4",
+		"training: {seed: 1}\ntraining: {seed: 2}":            `job.yaml:3: mapping key "training" already defined`,
+		"model:\n  preset: rnn":                               `job.yaml:3: model.preset: want linear, fm, deepfm, dcn or mlp, not "rnn"`,
+		"model:\n  preset: fm\n  hidden: [4]":                 "job.yaml:4: model.hidden: the fm preset has no hidden layers",
+		"tables:\n  optimizer: {rule: lion}":                  "job.yaml:2: tables: optimizer:",
+		"tables:\n  optimizer: {rule: adagrad, momentum: 1}":  "has no argument momentum",
+		"parameters:\n  nobody: {idle: skip}":                 "job.yaml:3: parameters.nobody: the model has no such parameter",
+		"parameters:\n  output.bias: {idle: skip}":            "job.yaml:3: parameters.output.bias: idle and storage are for tables",
+		"tables: {storage: dense}":                            "dense storage needs a bounded table",
+		"---\ntraining: {}":                                   "want one YAML document",
+		"model: " + strings.Repeat("[", 1000):                 "job.yaml:2: nested more than 32 deep",
+		embedding + "    - {name: s, type: dot, inputs: [e]}": `job.yaml:5: layer "s": a layer of type dot takes 2 inputs`,
+		embedding + "  dim: 4":                                "job.yaml:2: model: it lists its layers",
+	} {
+		_, _, err := resolve(t, text)
+		if _, ok := errors.AsType[*Error](err); !ok || !strings.Contains(err.Error(), want) {
+			t.Errorf("%.80s\ngot %v, want %s", text, err, want)
+		}
+	}
+}
+
+func TestAFileReadsAsItIsWritten(t *testing.T) {
+	dir := t.TempDir()
+	j, err := load(dir, "\ufeffdata:\r\n  train: [a.csv, /b.csv]\r\n  test: t.csv\r\n"+
+		"features: {label: 007, classes: [1.10, true], categorical: [2-4, 9]}\r\n"+
+		"training: {seed: 18446744073709551615}\r\ntensors: {optimizer: {rule: sgd, lr: 1e-3}}\r\n")
+	if err != nil {
+		t.Fatal(err)
+	}
+	got := []any{j.Data.Train, j.Data.Test, j.Features.Label, j.Features.Classes, j.Features.Categorical, j.Training.Seed, *j.Tensors.Optimizer}
+	want := []any{
+		Paths{filepath.Join(dir, "a.csv"), "/b.csv"}, Paths{filepath.Join(dir, "t.csv")},
+		"007", []string{"1.10", "true"}, []string{"2-4", "9"}, uint64(1<<64 - 1), optim.New(optim.SGD, 0.001),
+	}
+	if !reflect.DeepEqual(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+func TestSetReachesEveryKindOfKey(t *testing.T) {
+	j, _, err := resolve(t, `model: {layers: [
+  {name: e, type: embedding, columns: [a], dim: 2}, {name: h, type: dense, inputs: [e], units: 3}, {name: o, type: dense, inputs: [h], units: 1}]}`,
+		"training.batch=32", "data.shuffle=false", "model.layers.h.units=5", "model.layers.1.dim=7",
+		"parameters.h.bias.optimizer={frozen: true}", "parameters.h.bias.init.kind=constant", "parameters.h.bias.init.value=2",
+		"tables.optimizer.lr=0.5", "tables.optimizer.schedule.warmup_steps=9", "tensors.optimizer.rule=sgd")
+	if err != nil {
+		t.Fatal(err)
+	}
+	bias, tables := j.Parameters["h.bias"], j.Tables.Optimizer
+	got := []any{
+		*j.Training.Batch, *j.Data.Shuffle, j.Model.Layers[1].Units, j.Model.Layers[0].Dim, bias.Optimizer.Frozen, bias.Init.Value,
+		tables.Rule, *tables.LR, tables.Schedule.WarmupSteps, *j.Tensors.Optimizer,
+	}
+	want := []any{32, false, 5, 7, true, 2.0, optim.Adagrad, 0.5, uint64(9), optim.Config{Rule: optim.SGD}}
+	if !reflect.DeepEqual(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+	for _, bad := range []string{"training.speed=1", "training.batch=many", "training.batch=", "tables.optimizer.speed=1", "model.layers.9.dim=1", "=1"} {
+		if _, _, err := resolve(t, "", bad); err == nil {
+			t.Errorf("%s was accepted", bad)
+		}
+	}
+}
+
+func TestSettingsForAllTablesReachThePresetsWeights(t *testing.T) {
+	for _, c := range []struct {
+		text, setting string
+		rule          optim.Rule
+	}{{"tables: {optimizer: {rule: ftrl, lr: 0.7}}", "training.seed=0", optim.FTRL}, {"", "tables.optimizer.lr=0.7", optim.Adagrad}} {
+		j, g, err := resolve(t, c.text, c.setting)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, p := range g.Params {
+			if o := j.Settings(p).Optimizer; (p.Role == nn.Embedding) != (o.Rule == c.rule && *o.LR == 0.7) {
+				t.Errorf("%v: %s has %s at %g", c, p.Name, o.Rule, *o.LR)
+			}
+		}
+	}
+}
+
+func TestAResolvedJobSurvivesItsFile(t *testing.T) {
+	dir := t.TempDir()
+	name := rapid.OneOf(rapid.StringN(1, 12, -1), rapid.SampledFrom([]string{
+		"007", "1e3", "no", "null", "~", "a, b", "a: b", "#a", "[a]", "a{", " a", "a\nb", "?", "- a", "<<", ".nan", "*a", `a"b\`, "y",
+	}))
+	rapid.Check(t, func(t *rapid.T) {
+		f := Facts{Records: rapid.Int64Range(0, 1e10).Draw(t, "records"), Validating: rapid.Bool().Draw(t, "validating"), BagSize: 14}
+		f.Spec.Task = rapid.SampledFrom([]feature.Task{feature.Binary, feature.Multiclass, feature.Regression}).Draw(t, "task")
+		f.Spec.Classes = rapid.SliceOfN(name, 2, 4).Draw(t, "classes")
+		for _, n := range rapid.SliceOfNDistinct(name, 1, 12, rapid.ID).Draw(t, "columns") {
+			kind := rapid.SampledFrom([]feature.Kind{feature.Categorical, feature.Numeric, feature.ID, feature.Bag}).Draw(t, "kind")
+			f.Spec.Columns = append(f.Spec.Columns, feature.Column{Name: n, Kind: kind})
+		}
+		j := &Job{Data: Data{Train: Paths{"/" + name.Draw(t, "path")}}}
+		j.UsePreset(rapid.SampledFrom([]string{"linear", "fm", "deepfm", "dcn", "mlp"}).Draw(t, "preset"))
+		if _, err := j.Resolve(f); err != nil {
+			t.Fatal(err)
+		}
+		text, err := j.Marshal()
+		if err != nil {
+			t.Fatal(err)
+		}
+		again, err := load(dir, string(text))
+		if err != nil {
+			t.Fatalf("%v\n%s", err, text)
+		}
+		// Other facts must not matter now.
+		if _, err := again.Resolve(Facts{Spec: again.Features.Spec, Records: 77, Validating: f.Validating, LogOdds: 3}); err != nil {
+			t.Fatalf("%v\n%s", err, text)
+		}
+		if again.file, j.firstOrder = nil, ""; !reflect.DeepEqual(again, j) {
+			second, _ := again.Marshal()
+			t.Fatalf("wrote\n%s\nread\n%s", text, second)
+		}
+	})
+}

@@ -1,0 +1,47 @@
+package train
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+)
+
+func TestDefaultsOnAdult(t *testing.T) {
+	j := newJob(t, "../../examples/adult/train.csv.gz", "features.label=income", "data.test=../../examples/adult/test.csv.gz")
+	if s := mustRun(t, j, options(t, 2)); !(*s.Test.AUC >= 0.922) || s.Test.Examples != 16281 {
+		t.Errorf("AUC %g on %d rows", *s.Test.AUC, s.Test.Examples)
+	}
+}
+
+// Each id is as often positive as negative, so only pairs tell anything.
+func TestPairsAreLearnedByFMAndDeepFMButNotByLinear(t *testing.T) {
+	pairs := func(seed uint64, n int) string {
+		return table(t, seed, n, "user,item,noise,y", func(r *rand.Rand) string {
+			user, item := r.IntN(60), r.IntN(60)
+			return fmt.Sprintf("u%d,i%d,n%d,%d", user, item, r.IntN(10), (user+item)%4/2)
+		})
+	}
+	path, test := pairs(1, 8000), pairs(2, 2000)
+	for preset, within := range map[string][2]float64{"linear": {0.44, 0.56}, "fm": {0.99, 1}, "deepfm": {0.99, 1}} {
+		j := newJob(t, path, "features.label=y", "data.test="+test, "model.preset="+preset, "training.epochs=12")
+		if auc := *mustRun(t, j, options(t, 2)).Test.AUC; !(auc >= within[0] && auc <= within[1]) {
+			t.Errorf("%s: AUC %g, want it within %v", preset, auc, within)
+		}
+	}
+}
+
+func TestEveryPresetLearnsEveryTask(t *testing.T) {
+	path, test := clicks(t, 6, 3000), clicks(t, 7, 500)
+	for _, preset := range []string{"linear", "fm", "deepfm", "dcn", "mlp"} {
+		// Guessing gives 0.69, 1.1 and 1,400; the noise alone, 0.15, 0 and 300.
+		for label, most := range map[string]float64{"y": 0.4, "k": 0.2, "v": 450} {
+			others := slices.DeleteFunc([]string{"y", "k", "v"}, func(c string) bool { return c == label })
+			j := newJob(t, path, "features.label="+label, fmt.Sprintf("features.ignore=[%s, %s]", others[0], others[1]),
+				"data.test="+test, "model.preset="+preset, "training.epochs=8")
+			if loss := mustRun(t, j, options(t, 2)).Test.Loss(); !(loss <= most) {
+				t.Errorf("%s on %s: loss %g, want at most %g", preset, label, loss, most)
+			}
+		}
+	}
+}

@@ -1,0 +1,128 @@
+package model_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/gradmesh/gradmesh"
+	"github.com/gradmesh/gradmesh/internal/job"
+	"github.com/gradmesh/gradmesh/internal/monitor"
+	"github.com/gradmesh/gradmesh/internal/train"
+	"github.com/gradmesh/gradmesh/model"
+	"github.com/gradmesh/gradmesh/optim"
+)
+
+func Example() {
+	ctx := context.Background()
+	m, err := model.Load(ctx, "testdata/format1")
+	if err != nil {
+		log.Panic(err)
+	}
+	defer m.Close()
+	predictions, err := m.Predict(ctx, []model.Row{{"colour": "red", "size": "25"}})
+	if err != nil {
+		log.Panic(err)
+	}
+	fmt.Println(m.Columns(), m.Classes(), predictions[0].Class)
+	// Output: [colour size] [no yes] yes
+}
+
+func load(t *testing.T, dir string) *model.Model {
+	t.Helper()
+	m, err := model.Load(t.Context(), dir)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { m.Close() })
+	return m
+}
+
+// These are what `gradmesh predict` wrote when format 1 was made. They must never change.
+func TestAFormat1ModelPredictsAsItDid(t *testing.T) {
+	m := load(t, "testdata/format1")
+	rows := []model.Row{{"colour": "red", "size": "25"}, {"colour": "green", "size": "3.0", "extra": "x"}, {"colour": "purple", "size": ""}}
+	want := []float32{0.9780375, 0.0109562185, 0.43851584}
+	var wg sync.WaitGroup
+	for copies := range 8 {
+		wg.Go(func() {
+			got, err := m.Predict(t.Context(), slices.Repeat(rows, copies*100))
+			if err != nil || len(got) != copies*300 {
+				t.Errorf("%d predictions, error %v", len(got), err)
+			}
+			for i, p := range got {
+				if p.Value != want[i%3] || p.Probabilities[1] != p.Value {
+					t.Errorf("row %d: %+v, want %g", i, p, want[i%3])
+					return
+				}
+			}
+		})
+	}
+	wg.Wait()
+	if got := m.Digest(); got != "35b0969c85553324bc7a5840a67e0832e909a733574447c4ed8e29c36b564af3" {
+		t.Errorf("digest %s", got)
+	}
+}
+
+func trained(t *testing.T, text string, settings ...string) *model.Model {
+	t.Helper()
+	dir := t.TempDir()
+	j := &job.Job{Data: job.Data{Train: job.Paths{filepath.Join(dir, "data")}}}
+	err := os.WriteFile(j.Data.Train[0], []byte(text), 0o600)
+	for pair := range slices.Chunk(settings, 2) {
+		err = errors.Join(err, j.Set(pair[0], pair[1]))
+	}
+	_, runErr := train.Run(t.Context(), j, train.Options{Out: dir, Threads: 1, Console: monitor.New(io.Discard)})
+	if err = errors.Join(err, runErr); err != nil {
+		t.Fatal(err)
+	}
+	return load(t, dir)
+}
+
+func TestClassesAndValues(t *testing.T) {
+	const text = "animal,legs\n" + "hen,2\ncow,4\nant,6\n"
+	m := trained(t, text, "features.label", "legs", "features.task", "multiclass")
+	got, err := m.Predict(t.Context(), []model.Row{{"animal": "ant"}, {"animal": "hen"}})
+	if err != nil || got[0].Class != "6" || got[1].Class != "2" || got[0].Value != got[0].Probabilities[2] || got[1].Probabilities[0] < 0.5 {
+		t.Errorf("got %+v, %v", got, err)
+	}
+	m = trained(t, "40.5 0:1\n80.5 18446744073709551615:1\n", "features.task", "regression")
+	bag := m.Columns()[0]
+	got, err = m.Predict(t.Context(), []model.Row{{bag: "0:1"}, {bag: "18446744073709551615:1"}})
+	if err != nil || !(math.Abs(float64(got[0].Value)-40.5)+math.Abs(float64(got[1].Value)-80.5) < 4) || got[0].Class != "" || m.Classes() != nil {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
+func TestErrorsNameTheCause(t *testing.T) {
+	m, good := load(t, "testdata/format1"), model.Row{"colour": "red", "size": "1"}
+	for want, row := range map[string]model.Row{`row 2: no column "size"`: {"colour": "red"}, `"big"`: {"colour": "red", "size": "big"}} {
+		if _, err := m.Predict(t.Context(), []model.Row{good, row}); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %s", err, want)
+		}
+	}
+	m.Close()
+	if _, err := m.Predict(t.Context(), []model.Row{good}); !errors.Is(err, gradmesh.ErrClosed) {
+		t.Errorf("after Close: %v", err)
+	}
+
+	dir := t.TempDir()
+	client, _ := gradmesh.Open(t.Context(), "", gradmesh.Options{})
+	defer client.Close()
+	_, declared := client.Table(t.Context(), "t", gradmesh.TableSpec{Dim: 1, Optimizer: optim.New(optim.SGD, 1)})
+	if _, err := client.Save(t.Context(), dir, nil); errors.Join(declared, err) != nil {
+		t.Fatal(declared, err)
+	}
+	if _, err := model.Load(t.Context(), dir); err == nil || !strings.Contains(err.Error(), "no job") {
+		t.Errorf("a client's own parameters gave %v", err)
+	}
+}
