@@ -129,8 +129,9 @@ func (e *expansion) expand(r recipe, hidden []int) (bias string) {
 		pool = "none"
 	}
 	if r.linear && e.ids != nil {
-		weights := e.add(nn.Layer{Name: firstOrder, Type: "embedding", Columns: e.ids, Dim: e.outputs, Pool: pool, Scale: scale(math.Sqrt(share))})
-		parts = append(parts, e.add(nn.Layer{Name: "linear", Type: "pool", Inputs: []string{weights}}))
+		parts = []string{e.add(nn.Layer{
+			Name: firstOrder, Type: "embedding", Columns: e.ids, Dim: e.outputs, Pool: "all", Scale: scale(math.Sqrt(share)),
+		})}
 	}
 	var features []string
 	if (r.pairs || r.deep) && e.ids != nil {

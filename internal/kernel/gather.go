@@ -2,6 +2,7 @@ package kernel
 
 import (
 	"math/bits"
+	"slices"
 	"unsafe"
 )
 
@@ -129,8 +130,13 @@ func (p *Picks) check(dstRows, srcRows int) int {
 	}
 	highest := uint32(n - 1)
 	if p.Rows != nil {
-		highest = 0
-		for _, row := range p.Rows[:n:len(p.Rows)] {
+		var tops [vectorWidth]uint32
+		rows, done := p.Rows[:n:len(p.Rows)], vectorized(n)
+		if done > 0 {
+			highestAVX2(&tops, rows[:done])
+		}
+		highest = slices.Max(tops[:])
+		for _, row := range rows[done:] {
 			highest = max(highest, uint32(row))
 		}
 	}

@@ -16,3 +16,6 @@ func gatherAVX2_4(dst *float32, dstRow int, n int, src *float32, srcRow int, off
 
 //go:noescape
 func gatherAVX2_1(dst *float32, dstRow int, n int, src *float32, srcRow int, offsets *int32, rows *int32, lanes *uint16, weights *float32, picks int, scale float32, accumulate bool, stack *float32)
+
+//go:noescape
+func highestAVX2(tops *[8]uint32, rows []int32)

@@ -3,15 +3,25 @@
 #include "textflag.h"
 
 // func gatherAVX2_64(dst *float32, dstRow int, n int, src *float32, srcRow int, offsets *int32, rows *int32, lanes *uint16, weights *float32, picks int, scale float32, accumulate bool, stack *float32)
-// Requires: AVX, CMOV, MMX+
+// Requires: AVX, BMI, CMOV, MMX+
 TEXT ·gatherAVX2_64(SB), NOSPLIT, $0-96
 	MOVQ         dst+0(FP), AX
-	VBROADCASTSS scale+80(FP), Y9
-	XORQ         CX, CX
-	XORQ         DX, DX
-	XORQ         SI, SI
+	MOVQ         src+24(FP), CX
+	MOVQ         offsets+40(FP), DX
+	MOVQ         rows+48(FP), BX
+	MOVQ         weights+64(FP), SI
+	MOVQ         lanes+56(FP), DI
+	XORQ         R8, R8
+	XORQ         R9, R9
+	XORQ         R10, R10
+	XORQ         R11, R11
+	VBROADCASTSS scale+80(FP), Y8
+	TESTQ        SI, SI
+	JEQ          unweighted
+	TESTQ        DI, DI
+	JEQ          weighted
 
-row:
+both_row:
 	VXORPS  Y0, Y0, Y0
 	VXORPS  Y1, Y1, Y1
 	VXORPS  Y2, Y2, Y2
@@ -20,110 +30,88 @@ row:
 	VXORPS  Y5, Y5, Y5
 	VXORPS  Y6, Y6, Y6
 	VXORPS  Y7, Y7, Y7
-	INCQ    CX
-	MOVQ    CX, BX
-	MOVQ    offsets+40(FP), DI
-	TESTQ   DI, DI
-	JEQ     pick
-	MOVLQSX -4(DI)(CX*4), DX
-	MOVLQSX (DI)(CX*4), BX
-	CMPQ    DX, BX
-	JGE     finish
+	INCQ    R8
+	MOVQ    R8, R10
+	TESTQ   DX, DX
+	JEQ     both_pick
+	MOVLQSX -4(DX)(R8*4), R9
+	MOVLQSX (DX)(R8*4), R10
+	CMPQ    R9, R10
+	JGE     both_finish
 
-pick:
-	MOVQ       DX, DI
-	MOVQ       rows+48(FP), R10
-	TESTQ      R10, R10
-	JEQ        locate
-	LEAQ       16(DX), DI
-	CMPQ       DI, picks+72(FP)
-	CMOVQGE    DX, DI
-	MOVLQSX    (R10)(DI*4), DI
-	IMULQ      srcRow+32(FP), DI
-	ADDQ       src+24(FP), DI
-	PREFETCHT0 (DI)
-	MOVLQSX    (R10)(DX*4), DI
+both_pick:
+	MOVQ       R9, R12
+	TESTQ      BX, BX
+	JEQ        both_locate
+	ADDQ       $0x10, R12
+	CMPQ       R12, picks+72(FP)
+	CMOVQGE    R9, R12
+	MOVLQSX    (BX)(R12*4), R12
+	IMULQ      srcRow+32(FP), R12
+	ADDQ       CX, R12
+	PREFETCHT0 (R12)
+	MOVLQSX    (BX)(R9*4), R12
 
-locate:
-	IMULQ        srcRow+32(FP), DI
-	ADDQ         src+24(FP), DI
-	MOVQ         weights+64(FP), R10
-	TESTQ        R10, R10
-	JEQ          plain
-	VBROADCASTSS (R10)(DX*4), Y8
-	VMULPS       (DI), Y8, Y10
+both_locate:
+	IMULQ        srcRow+32(FP), R12
+	ADDQ         CX, R12
+	VBROADCASTSS (SI)(R9*4), Y9
+	VMULPS       (R12), Y9, Y10
 	VADDPS       Y10, Y0, Y0
-	VMULPS       32(DI), Y8, Y10
+	VMULPS       32(R12), Y9, Y10
 	VADDPS       Y10, Y1, Y1
-	VMULPS       64(DI), Y8, Y10
+	VMULPS       64(R12), Y9, Y10
 	VADDPS       Y10, Y2, Y2
-	VMULPS       96(DI), Y8, Y10
+	VMULPS       96(R12), Y9, Y10
 	VADDPS       Y10, Y3, Y3
-	VMULPS       128(DI), Y8, Y10
+	VMULPS       128(R12), Y9, Y10
 	VADDPS       Y10, Y4, Y4
-	VMULPS       160(DI), Y8, Y10
+	VMULPS       160(R12), Y9, Y10
 	VADDPS       Y10, Y5, Y5
-	VMULPS       192(DI), Y8, Y10
+	VMULPS       192(R12), Y9, Y10
 	VADDPS       Y10, Y6, Y6
-	VMULPS       224(DI), Y8, Y8
-	VADDPS       Y8, Y7, Y7
-	JMP          next
+	VMULPS       224(R12), Y9, Y9
+	VADDPS       Y9, Y7, Y7
+	INCQ         R9
+	CMPQ         R9, R10
+	JGE          both_finish
+	MOVWQZX      (DI)(R9*2), R12
+	XORW         -2(DI)(R9*2), R12
+	JEQ          both_pick
+	BSRQ         R12, R12
+	XORQ         R13, R13
+	BTSQ         R12, R13
+	DECQ         R13
 
-plain:
-	VADDPS (DI), Y0, Y0
-	VADDPS 32(DI), Y1, Y1
-	VADDPS 64(DI), Y2, Y2
-	VADDPS 96(DI), Y3, Y3
-	VADDPS 128(DI), Y4, Y4
-	VADDPS 160(DI), Y5, Y5
-	VADDPS 192(DI), Y6, Y6
-	VADDPS 224(DI), Y7, Y7
+both_pop:
+	TESTQ  R13, R11
+	JEQ    both_pop_done
+	TZCNTQ R11, R14
+	BTRQ   R14, R11
+	SHLQ   $0x08, R14
+	ADDQ   stack+88(FP), R14
+	VADDPS (R14), Y0, Y0
+	VADDPS 32(R14), Y1, Y1
+	VADDPS 64(R14), Y2, Y2
+	VADDPS 96(R14), Y3, Y3
+	VADDPS 128(R14), Y4, Y4
+	VADDPS 160(R14), Y5, Y5
+	VADDPS 192(R14), Y6, Y6
+	VADDPS 224(R14), Y7, Y7
+	JMP    both_pop
 
-next:
-	INCQ    DX
-	CMPQ    DX, BX
-	JGE     finish
-	MOVQ    lanes+56(FP), DI
-	TESTQ   DI, DI
-	JEQ     pick
-	MOVWQZX (DI)(DX*2), R10
-	MOVWQZX -2(DI)(DX*2), DI
-	XORQ    DI, R10
-	JEQ     pick
-	BSRQ    R10, R10
-	XORQ    DI, DI
-	BTSQ    R10, DI
-	DECQ    DI
-
-pop:
-	TESTQ  DI, SI
-	JEQ    popped
-	BSFQ   SI, R8
-	BTRQ   R8, SI
-	SHLQ   $0x08, R8
-	ADDQ   stack+88(FP), R8
-	VADDPS (R8), Y0, Y0
-	VADDPS 32(R8), Y1, Y1
-	VADDPS 64(R8), Y2, Y2
-	VADDPS 96(R8), Y3, Y3
-	VADDPS 128(R8), Y4, Y4
-	VADDPS 160(R8), Y5, Y5
-	VADDPS 192(R8), Y6, Y6
-	VADDPS 224(R8), Y7, Y7
-	JMP    pop
-
-popped:
-	BTSQ    R10, SI
-	SHLQ    $0x08, R10
-	ADDQ    stack+88(FP), R10
-	VMOVUPS Y0, (R10)
-	VMOVUPS Y1, 32(R10)
-	VMOVUPS Y2, 64(R10)
-	VMOVUPS Y3, 96(R10)
-	VMOVUPS Y4, 128(R10)
-	VMOVUPS Y5, 160(R10)
-	VMOVUPS Y6, 192(R10)
-	VMOVUPS Y7, 224(R10)
+both_pop_done:
+	BTSQ    R12, R11
+	SHLQ    $0x08, R12
+	ADDQ    stack+88(FP), R12
+	VMOVUPS Y0, (R12)
+	VMOVUPS Y1, 32(R12)
+	VMOVUPS Y2, 64(R12)
+	VMOVUPS Y3, 96(R12)
+	VMOVUPS Y4, 128(R12)
+	VMOVUPS Y5, 160(R12)
+	VMOVUPS Y6, 192(R12)
+	VMOVUPS Y7, 224(R12)
 	VXORPS  Y0, Y0, Y0
 	VXORPS  Y1, Y1, Y1
 	VXORPS  Y2, Y2, Y2
@@ -132,37 +120,37 @@ popped:
 	VXORPS  Y5, Y5, Y5
 	VXORPS  Y6, Y6, Y6
 	VXORPS  Y7, Y7, Y7
-	JMP     pick
+	JMP     both_pick
 
-finish:
-wrap:
-	TESTQ  SI, SI
-	JEQ    wrapped
-	BSFQ   SI, R9
-	BTRQ   R9, SI
-	SHLQ   $0x08, R9
-	ADDQ   stack+88(FP), R9
-	VADDPS (R9), Y0, Y0
-	VADDPS 32(R9), Y1, Y1
-	VADDPS 64(R9), Y2, Y2
-	VADDPS 96(R9), Y3, Y3
-	VADDPS 128(R9), Y4, Y4
-	VADDPS 160(R9), Y5, Y5
-	VADDPS 192(R9), Y6, Y6
-	VADDPS 224(R9), Y7, Y7
-	JMP    wrap
+both_finish:
+both_drain:
+	TESTQ  R11, R11
+	JEQ    both_drain_done
+	TZCNTQ R11, R10
+	BTRQ   R10, R11
+	SHLQ   $0x08, R10
+	ADDQ   stack+88(FP), R10
+	VADDPS (R10), Y0, Y0
+	VADDPS 32(R10), Y1, Y1
+	VADDPS 64(R10), Y2, Y2
+	VADDPS 96(R10), Y3, Y3
+	VADDPS 128(R10), Y4, Y4
+	VADDPS 160(R10), Y5, Y5
+	VADDPS 192(R10), Y6, Y6
+	VADDPS 224(R10), Y7, Y7
+	JMP    both_drain
 
-wrapped:
-	VMULPS Y9, Y0, Y0
-	VMULPS Y9, Y1, Y1
-	VMULPS Y9, Y2, Y2
-	VMULPS Y9, Y3, Y3
-	VMULPS Y9, Y4, Y4
-	VMULPS Y9, Y5, Y5
-	VMULPS Y9, Y6, Y6
-	VMULPS Y9, Y7, Y7
+both_drain_done:
+	VMULPS Y8, Y0, Y0
+	VMULPS Y8, Y1, Y1
+	VMULPS Y8, Y2, Y2
+	VMULPS Y8, Y3, Y3
+	VMULPS Y8, Y4, Y4
+	VMULPS Y8, Y5, Y5
+	VMULPS Y8, Y6, Y6
+	VMULPS Y8, Y7, Y7
 	CMPB   accumulate+84(FP), $0x00
-	JEQ    store
+	JEQ    both_store
 	VADDPS (AX), Y0, Y0
 	VADDPS 32(AX), Y1, Y1
 	VADDPS 64(AX), Y2, Y2
@@ -172,7 +160,7 @@ wrapped:
 	VADDPS 192(AX), Y6, Y6
 	VADDPS 224(AX), Y7, Y7
 
-store:
+both_store:
 	VMOVUPS Y0, (AX)
 	VMOVUPS Y1, 32(AX)
 	VMOVUPS Y2, 64(AX)
@@ -182,436 +170,1459 @@ store:
 	VMOVUPS Y6, 192(AX)
 	VMOVUPS Y7, 224(AX)
 	ADDQ    dstRow+8(FP), AX
-	CMPQ    CX, n+16(FP)
-	JLT     row
+	CMPQ    R8, n+16(FP)
+	JLT     both_row
+	VZEROUPPER
+	RET
+
+weighted:
+weighted_row:
+	VXORPS  Y0, Y0, Y0
+	VXORPS  Y1, Y1, Y1
+	VXORPS  Y2, Y2, Y2
+	VXORPS  Y3, Y3, Y3
+	VXORPS  Y4, Y4, Y4
+	VXORPS  Y5, Y5, Y5
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	INCQ    R8
+	MOVQ    R8, R10
+	TESTQ   DX, DX
+	JEQ     weighted_pick
+	MOVLQSX -4(DX)(R8*4), R9
+	MOVLQSX (DX)(R8*4), R10
+	CMPQ    R9, R10
+	JGE     weighted_finish
+
+weighted_pick:
+	MOVQ       R9, DI
+	TESTQ      BX, BX
+	JEQ        weighted_locate
+	ADDQ       $0x10, DI
+	CMPQ       DI, picks+72(FP)
+	CMOVQGE    R9, DI
+	MOVLQSX    (BX)(DI*4), DI
+	IMULQ      srcRow+32(FP), DI
+	ADDQ       CX, DI
+	PREFETCHT0 (DI)
+	MOVLQSX    (BX)(R9*4), DI
+
+weighted_locate:
+	IMULQ        srcRow+32(FP), DI
+	ADDQ         CX, DI
+	VBROADCASTSS (SI)(R9*4), Y9
+	VMULPS       (DI), Y9, Y10
+	VADDPS       Y10, Y0, Y0
+	VMULPS       32(DI), Y9, Y10
+	VADDPS       Y10, Y1, Y1
+	VMULPS       64(DI), Y9, Y10
+	VADDPS       Y10, Y2, Y2
+	VMULPS       96(DI), Y9, Y10
+	VADDPS       Y10, Y3, Y3
+	VMULPS       128(DI), Y9, Y10
+	VADDPS       Y10, Y4, Y4
+	VMULPS       160(DI), Y9, Y10
+	VADDPS       Y10, Y5, Y5
+	VMULPS       192(DI), Y9, Y10
+	VADDPS       Y10, Y6, Y6
+	VMULPS       224(DI), Y9, Y9
+	VADDPS       Y9, Y7, Y7
+	INCQ         R9
+	CMPQ         R9, R10
+	JLT          weighted_pick
+
+weighted_finish:
+	VMULPS Y8, Y0, Y0
+	VMULPS Y8, Y1, Y1
+	VMULPS Y8, Y2, Y2
+	VMULPS Y8, Y3, Y3
+	VMULPS Y8, Y4, Y4
+	VMULPS Y8, Y5, Y5
+	VMULPS Y8, Y6, Y6
+	VMULPS Y8, Y7, Y7
+	CMPB   accumulate+84(FP), $0x00
+	JEQ    weighted_store
+	VADDPS (AX), Y0, Y0
+	VADDPS 32(AX), Y1, Y1
+	VADDPS 64(AX), Y2, Y2
+	VADDPS 96(AX), Y3, Y3
+	VADDPS 128(AX), Y4, Y4
+	VADDPS 160(AX), Y5, Y5
+	VADDPS 192(AX), Y6, Y6
+	VADDPS 224(AX), Y7, Y7
+
+weighted_store:
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	VMOVUPS Y2, 64(AX)
+	VMOVUPS Y3, 96(AX)
+	VMOVUPS Y4, 128(AX)
+	VMOVUPS Y5, 160(AX)
+	VMOVUPS Y6, 192(AX)
+	VMOVUPS Y7, 224(AX)
+	ADDQ    dstRow+8(FP), AX
+	CMPQ    R8, n+16(FP)
+	JLT     weighted_row
+	VZEROUPPER
+	RET
+
+unweighted:
+	TESTQ DI, DI
+	JEQ   plain
+
+lanes_row:
+	VXORPS  Y0, Y0, Y0
+	VXORPS  Y1, Y1, Y1
+	VXORPS  Y2, Y2, Y2
+	VXORPS  Y3, Y3, Y3
+	VXORPS  Y4, Y4, Y4
+	VXORPS  Y5, Y5, Y5
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	INCQ    R8
+	MOVQ    R8, R10
+	TESTQ   DX, DX
+	JEQ     lanes_pick
+	MOVLQSX -4(DX)(R8*4), R9
+	MOVLQSX (DX)(R8*4), R10
+	CMPQ    R9, R10
+	JGE     lanes_finish
+
+lanes_pick:
+	MOVQ       R9, SI
+	TESTQ      BX, BX
+	JEQ        lanes_locate
+	ADDQ       $0x10, SI
+	CMPQ       SI, picks+72(FP)
+	CMOVQGE    R9, SI
+	MOVLQSX    (BX)(SI*4), SI
+	IMULQ      srcRow+32(FP), SI
+	ADDQ       CX, SI
+	PREFETCHT0 (SI)
+	MOVLQSX    (BX)(R9*4), SI
+
+lanes_locate:
+	IMULQ   srcRow+32(FP), SI
+	ADDQ    CX, SI
+	VADDPS  (SI), Y0, Y0
+	VADDPS  32(SI), Y1, Y1
+	VADDPS  64(SI), Y2, Y2
+	VADDPS  96(SI), Y3, Y3
+	VADDPS  128(SI), Y4, Y4
+	VADDPS  160(SI), Y5, Y5
+	VADDPS  192(SI), Y6, Y6
+	VADDPS  224(SI), Y7, Y7
+	INCQ    R9
+	CMPQ    R9, R10
+	JGE     lanes_finish
+	MOVWQZX (DI)(R9*2), SI
+	XORW    -2(DI)(R9*2), SI
+	JEQ     lanes_pick
+	BSRQ    SI, SI
+	XORQ    R12, R12
+	BTSQ    SI, R12
+	DECQ    R12
+
+lanes_pop:
+	TESTQ  R12, R11
+	JEQ    lanes_pop_done
+	TZCNTQ R11, R13
+	BTRQ   R13, R11
+	SHLQ   $0x08, R13
+	ADDQ   stack+88(FP), R13
+	VADDPS (R13), Y0, Y0
+	VADDPS 32(R13), Y1, Y1
+	VADDPS 64(R13), Y2, Y2
+	VADDPS 96(R13), Y3, Y3
+	VADDPS 128(R13), Y4, Y4
+	VADDPS 160(R13), Y5, Y5
+	VADDPS 192(R13), Y6, Y6
+	VADDPS 224(R13), Y7, Y7
+	JMP    lanes_pop
+
+lanes_pop_done:
+	BTSQ    SI, R11
+	SHLQ    $0x08, SI
+	ADDQ    stack+88(FP), SI
+	VMOVUPS Y0, (SI)
+	VMOVUPS Y1, 32(SI)
+	VMOVUPS Y2, 64(SI)
+	VMOVUPS Y3, 96(SI)
+	VMOVUPS Y4, 128(SI)
+	VMOVUPS Y5, 160(SI)
+	VMOVUPS Y6, 192(SI)
+	VMOVUPS Y7, 224(SI)
+	VXORPS  Y0, Y0, Y0
+	VXORPS  Y1, Y1, Y1
+	VXORPS  Y2, Y2, Y2
+	VXORPS  Y3, Y3, Y3
+	VXORPS  Y4, Y4, Y4
+	VXORPS  Y5, Y5, Y5
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	JMP     lanes_pick
+
+lanes_finish:
+lanes_drain:
+	TESTQ  R11, R11
+	JEQ    lanes_drain_done
+	TZCNTQ R11, SI
+	BTRQ   SI, R11
+	SHLQ   $0x08, SI
+	ADDQ   stack+88(FP), SI
+	VADDPS (SI), Y0, Y0
+	VADDPS 32(SI), Y1, Y1
+	VADDPS 64(SI), Y2, Y2
+	VADDPS 96(SI), Y3, Y3
+	VADDPS 128(SI), Y4, Y4
+	VADDPS 160(SI), Y5, Y5
+	VADDPS 192(SI), Y6, Y6
+	VADDPS 224(SI), Y7, Y7
+	JMP    lanes_drain
+
+lanes_drain_done:
+	VMULPS Y8, Y0, Y0
+	VMULPS Y8, Y1, Y1
+	VMULPS Y8, Y2, Y2
+	VMULPS Y8, Y3, Y3
+	VMULPS Y8, Y4, Y4
+	VMULPS Y8, Y5, Y5
+	VMULPS Y8, Y6, Y6
+	VMULPS Y8, Y7, Y7
+	CMPB   accumulate+84(FP), $0x00
+	JEQ    lanes_store
+	VADDPS (AX), Y0, Y0
+	VADDPS 32(AX), Y1, Y1
+	VADDPS 64(AX), Y2, Y2
+	VADDPS 96(AX), Y3, Y3
+	VADDPS 128(AX), Y4, Y4
+	VADDPS 160(AX), Y5, Y5
+	VADDPS 192(AX), Y6, Y6
+	VADDPS 224(AX), Y7, Y7
+
+lanes_store:
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	VMOVUPS Y2, 64(AX)
+	VMOVUPS Y3, 96(AX)
+	VMOVUPS Y4, 128(AX)
+	VMOVUPS Y5, 160(AX)
+	VMOVUPS Y6, 192(AX)
+	VMOVUPS Y7, 224(AX)
+	ADDQ    dstRow+8(FP), AX
+	CMPQ    R8, n+16(FP)
+	JLT     lanes_row
+	VZEROUPPER
+	RET
+
+plain:
+plain_row:
+	VXORPS  Y0, Y0, Y0
+	VXORPS  Y1, Y1, Y1
+	VXORPS  Y2, Y2, Y2
+	VXORPS  Y3, Y3, Y3
+	VXORPS  Y4, Y4, Y4
+	VXORPS  Y5, Y5, Y5
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	INCQ    R8
+	MOVQ    R8, R10
+	TESTQ   DX, DX
+	JEQ     plain_pick
+	MOVLQSX -4(DX)(R8*4), R9
+	MOVLQSX (DX)(R8*4), R10
+	CMPQ    R9, R10
+	JGE     plain_finish
+
+plain_pick:
+	MOVQ       R9, SI
+	TESTQ      BX, BX
+	JEQ        plain_locate
+	ADDQ       $0x10, SI
+	CMPQ       SI, picks+72(FP)
+	CMOVQGE    R9, SI
+	MOVLQSX    (BX)(SI*4), SI
+	IMULQ      srcRow+32(FP), SI
+	ADDQ       CX, SI
+	PREFETCHT0 (SI)
+	MOVLQSX    (BX)(R9*4), SI
+
+plain_locate:
+	IMULQ  srcRow+32(FP), SI
+	ADDQ   CX, SI
+	VADDPS (SI), Y0, Y0
+	VADDPS 32(SI), Y1, Y1
+	VADDPS 64(SI), Y2, Y2
+	VADDPS 96(SI), Y3, Y3
+	VADDPS 128(SI), Y4, Y4
+	VADDPS 160(SI), Y5, Y5
+	VADDPS 192(SI), Y6, Y6
+	VADDPS 224(SI), Y7, Y7
+	INCQ   R9
+	CMPQ   R9, R10
+	JLT    plain_pick
+
+plain_finish:
+	VMULPS Y8, Y0, Y0
+	VMULPS Y8, Y1, Y1
+	VMULPS Y8, Y2, Y2
+	VMULPS Y8, Y3, Y3
+	VMULPS Y8, Y4, Y4
+	VMULPS Y8, Y5, Y5
+	VMULPS Y8, Y6, Y6
+	VMULPS Y8, Y7, Y7
+	CMPB   accumulate+84(FP), $0x00
+	JEQ    plain_store
+	VADDPS (AX), Y0, Y0
+	VADDPS 32(AX), Y1, Y1
+	VADDPS 64(AX), Y2, Y2
+	VADDPS 96(AX), Y3, Y3
+	VADDPS 128(AX), Y4, Y4
+	VADDPS 160(AX), Y5, Y5
+	VADDPS 192(AX), Y6, Y6
+	VADDPS 224(AX), Y7, Y7
+
+plain_store:
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	VMOVUPS Y2, 64(AX)
+	VMOVUPS Y3, 96(AX)
+	VMOVUPS Y4, 128(AX)
+	VMOVUPS Y5, 160(AX)
+	VMOVUPS Y6, 192(AX)
+	VMOVUPS Y7, 224(AX)
+	ADDQ    dstRow+8(FP), AX
+	CMPQ    R8, n+16(FP)
+	JLT     plain_row
 	VZEROUPPER
 	RET
 
 // func gatherAVX2_16(dst *float32, dstRow int, n int, src *float32, srcRow int, offsets *int32, rows *int32, lanes *uint16, weights *float32, picks int, scale float32, accumulate bool, stack *float32)
-// Requires: AVX, CMOV, MMX+
+// Requires: AVX, BMI, CMOV, MMX+
 TEXT ·gatherAVX2_16(SB), NOSPLIT, $0-96
 	MOVQ         dst+0(FP), AX
-	VBROADCASTSS scale+80(FP), Y3
-	XORQ         CX, CX
-	XORQ         DX, DX
-	XORQ         SI, SI
+	MOVQ         src+24(FP), CX
+	MOVQ         offsets+40(FP), DX
+	MOVQ         rows+48(FP), BX
+	MOVQ         weights+64(FP), SI
+	MOVQ         lanes+56(FP), DI
+	XORQ         R8, R8
+	XORQ         R9, R9
+	XORQ         R10, R10
+	XORQ         R11, R11
+	VBROADCASTSS scale+80(FP), Y2
+	TESTQ        SI, SI
+	JEQ          unweighted
+	TESTQ        DI, DI
+	JEQ          weighted
 
-row:
+both_row:
 	VXORPS  Y0, Y0, Y0
 	VXORPS  Y1, Y1, Y1
-	INCQ    CX
-	MOVQ    CX, BX
-	MOVQ    offsets+40(FP), DI
-	TESTQ   DI, DI
-	JEQ     pick
-	MOVLQSX -4(DI)(CX*4), DX
-	MOVLQSX (DI)(CX*4), BX
-	CMPQ    DX, BX
-	JGE     finish
+	INCQ    R8
+	MOVQ    R8, R10
+	TESTQ   DX, DX
+	JEQ     both_pick
+	MOVLQSX -4(DX)(R8*4), R9
+	MOVLQSX (DX)(R8*4), R10
+	CMPQ    R9, R10
+	JGE     both_finish
 
-pick:
-	MOVQ       DX, DI
-	MOVQ       rows+48(FP), R10
-	TESTQ      R10, R10
-	JEQ        locate
-	LEAQ       16(DX), DI
-	CMPQ       DI, picks+72(FP)
-	CMOVQGE    DX, DI
-	MOVLQSX    (R10)(DI*4), DI
-	IMULQ      srcRow+32(FP), DI
-	ADDQ       src+24(FP), DI
-	PREFETCHT0 (DI)
-	MOVLQSX    (R10)(DX*4), DI
+both_pick:
+	MOVQ       R9, R12
+	TESTQ      BX, BX
+	JEQ        both_locate
+	ADDQ       $0x10, R12
+	CMPQ       R12, picks+72(FP)
+	CMOVQGE    R9, R12
+	MOVLQSX    (BX)(R12*4), R12
+	IMULQ      srcRow+32(FP), R12
+	ADDQ       CX, R12
+	PREFETCHT0 (R12)
+	MOVLQSX    (BX)(R9*4), R12
 
-locate:
-	IMULQ        srcRow+32(FP), DI
-	ADDQ         src+24(FP), DI
-	MOVQ         weights+64(FP), R10
-	TESTQ        R10, R10
-	JEQ          plain
-	VBROADCASTSS (R10)(DX*4), Y2
-	VMULPS       (DI), Y2, Y4
+both_locate:
+	IMULQ        srcRow+32(FP), R12
+	ADDQ         CX, R12
+	VBROADCASTSS (SI)(R9*4), Y3
+	VMULPS       (R12), Y3, Y4
 	VADDPS       Y4, Y0, Y0
-	VMULPS       32(DI), Y2, Y2
-	VADDPS       Y2, Y1, Y1
-	JMP          next
+	VMULPS       32(R12), Y3, Y3
+	VADDPS       Y3, Y1, Y1
+	INCQ         R9
+	CMPQ         R9, R10
+	JGE          both_finish
+	MOVWQZX      (DI)(R9*2), R12
+	XORW         -2(DI)(R9*2), R12
+	JEQ          both_pick
+	BSRQ         R12, R12
+	XORQ         R13, R13
+	BTSQ         R12, R13
+	DECQ         R13
 
-plain:
-	VADDPS (DI), Y0, Y0
-	VADDPS 32(DI), Y1, Y1
+both_pop:
+	TESTQ  R13, R11
+	JEQ    both_pop_done
+	TZCNTQ R11, R14
+	BTRQ   R14, R11
+	SHLQ   $0x08, R14
+	ADDQ   stack+88(FP), R14
+	VADDPS (R14), Y0, Y0
+	VADDPS 32(R14), Y1, Y1
+	JMP    both_pop
 
-next:
-	INCQ    DX
-	CMPQ    DX, BX
-	JGE     finish
-	MOVQ    lanes+56(FP), DI
-	TESTQ   DI, DI
-	JEQ     pick
-	MOVWQZX (DI)(DX*2), R10
-	MOVWQZX -2(DI)(DX*2), DI
-	XORQ    DI, R10
-	JEQ     pick
-	BSRQ    R10, R10
-	XORQ    DI, DI
-	BTSQ    R10, DI
-	DECQ    DI
-
-pop:
-	TESTQ  DI, SI
-	JEQ    popped
-	BSFQ   SI, R8
-	BTRQ   R8, SI
-	SHLQ   $0x08, R8
-	ADDQ   stack+88(FP), R8
-	VADDPS (R8), Y0, Y0
-	VADDPS 32(R8), Y1, Y1
-	JMP    pop
-
-popped:
-	BTSQ    R10, SI
-	SHLQ    $0x08, R10
-	ADDQ    stack+88(FP), R10
-	VMOVUPS Y0, (R10)
-	VMOVUPS Y1, 32(R10)
+both_pop_done:
+	BTSQ    R12, R11
+	SHLQ    $0x08, R12
+	ADDQ    stack+88(FP), R12
+	VMOVUPS Y0, (R12)
+	VMOVUPS Y1, 32(R12)
 	VXORPS  Y0, Y0, Y0
 	VXORPS  Y1, Y1, Y1
-	JMP     pick
+	JMP     both_pick
 
-finish:
-wrap:
-	TESTQ  SI, SI
-	JEQ    wrapped
-	BSFQ   SI, R9
-	BTRQ   R9, SI
-	SHLQ   $0x08, R9
-	ADDQ   stack+88(FP), R9
-	VADDPS (R9), Y0, Y0
-	VADDPS 32(R9), Y1, Y1
-	JMP    wrap
+both_finish:
+both_drain:
+	TESTQ  R11, R11
+	JEQ    both_drain_done
+	TZCNTQ R11, R10
+	BTRQ   R10, R11
+	SHLQ   $0x08, R10
+	ADDQ   stack+88(FP), R10
+	VADDPS (R10), Y0, Y0
+	VADDPS 32(R10), Y1, Y1
+	JMP    both_drain
 
-wrapped:
-	VMULPS Y3, Y0, Y0
-	VMULPS Y3, Y1, Y1
+both_drain_done:
+	VMULPS Y2, Y0, Y0
+	VMULPS Y2, Y1, Y1
 	CMPB   accumulate+84(FP), $0x00
-	JEQ    store
+	JEQ    both_store
 	VADDPS (AX), Y0, Y0
 	VADDPS 32(AX), Y1, Y1
 
-store:
+both_store:
 	VMOVUPS Y0, (AX)
 	VMOVUPS Y1, 32(AX)
 	ADDQ    dstRow+8(FP), AX
-	CMPQ    CX, n+16(FP)
-	JLT     row
+	CMPQ    R8, n+16(FP)
+	JLT     both_row
+	VZEROUPPER
+	RET
+
+weighted:
+weighted_row:
+	VXORPS  Y0, Y0, Y0
+	VXORPS  Y1, Y1, Y1
+	INCQ    R8
+	MOVQ    R8, R10
+	TESTQ   DX, DX
+	JEQ     weighted_pick
+	MOVLQSX -4(DX)(R8*4), R9
+	MOVLQSX (DX)(R8*4), R10
+	CMPQ    R9, R10
+	JGE     weighted_finish
+
+weighted_pick:
+	MOVQ       R9, DI
+	TESTQ      BX, BX
+	JEQ        weighted_locate
+	ADDQ       $0x10, DI
+	CMPQ       DI, picks+72(FP)
+	CMOVQGE    R9, DI
+	MOVLQSX    (BX)(DI*4), DI
+	IMULQ      srcRow+32(FP), DI
+	ADDQ       CX, DI
+	PREFETCHT0 (DI)
+	MOVLQSX    (BX)(R9*4), DI
+
+weighted_locate:
+	IMULQ        srcRow+32(FP), DI
+	ADDQ         CX, DI
+	VBROADCASTSS (SI)(R9*4), Y3
+	VMULPS       (DI), Y3, Y4
+	VADDPS       Y4, Y0, Y0
+	VMULPS       32(DI), Y3, Y3
+	VADDPS       Y3, Y1, Y1
+	INCQ         R9
+	CMPQ         R9, R10
+	JLT          weighted_pick
+
+weighted_finish:
+	VMULPS Y2, Y0, Y0
+	VMULPS Y2, Y1, Y1
+	CMPB   accumulate+84(FP), $0x00
+	JEQ    weighted_store
+	VADDPS (AX), Y0, Y0
+	VADDPS 32(AX), Y1, Y1
+
+weighted_store:
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    dstRow+8(FP), AX
+	CMPQ    R8, n+16(FP)
+	JLT     weighted_row
+	VZEROUPPER
+	RET
+
+unweighted:
+	TESTQ DI, DI
+	JEQ   plain
+
+lanes_row:
+	VXORPS  Y0, Y0, Y0
+	VXORPS  Y1, Y1, Y1
+	INCQ    R8
+	MOVQ    R8, R10
+	TESTQ   DX, DX
+	JEQ     lanes_pick
+	MOVLQSX -4(DX)(R8*4), R9
+	MOVLQSX (DX)(R8*4), R10
+	CMPQ    R9, R10
+	JGE     lanes_finish
+
+lanes_pick:
+	MOVQ       R9, SI
+	TESTQ      BX, BX
+	JEQ        lanes_locate
+	ADDQ       $0x10, SI
+	CMPQ       SI, picks+72(FP)
+	CMOVQGE    R9, SI
+	MOVLQSX    (BX)(SI*4), SI
+	IMULQ      srcRow+32(FP), SI
+	ADDQ       CX, SI
+	PREFETCHT0 (SI)
+	MOVLQSX    (BX)(R9*4), SI
+
+lanes_locate:
+	IMULQ   srcRow+32(FP), SI
+	ADDQ    CX, SI
+	VADDPS  (SI), Y0, Y0
+	VADDPS  32(SI), Y1, Y1
+	INCQ    R9
+	CMPQ    R9, R10
+	JGE     lanes_finish
+	MOVWQZX (DI)(R9*2), SI
+	XORW    -2(DI)(R9*2), SI
+	JEQ     lanes_pick
+	BSRQ    SI, SI
+	XORQ    R12, R12
+	BTSQ    SI, R12
+	DECQ    R12
+
+lanes_pop:
+	TESTQ  R12, R11
+	JEQ    lanes_pop_done
+	TZCNTQ R11, R13
+	BTRQ   R13, R11
+	SHLQ   $0x08, R13
+	ADDQ   stack+88(FP), R13
+	VADDPS (R13), Y0, Y0
+	VADDPS 32(R13), Y1, Y1
+	JMP    lanes_pop
+
+lanes_pop_done:
+	BTSQ    SI, R11
+	SHLQ    $0x08, SI
+	ADDQ    stack+88(FP), SI
+	VMOVUPS Y0, (SI)
+	VMOVUPS Y1, 32(SI)
+	VXORPS  Y0, Y0, Y0
+	VXORPS  Y1, Y1, Y1
+	JMP     lanes_pick
+
+lanes_finish:
+lanes_drain:
+	TESTQ  R11, R11
+	JEQ    lanes_drain_done
+	TZCNTQ R11, SI
+	BTRQ   SI, R11
+	SHLQ   $0x08, SI
+	ADDQ   stack+88(FP), SI
+	VADDPS (SI), Y0, Y0
+	VADDPS 32(SI), Y1, Y1
+	JMP    lanes_drain
+
+lanes_drain_done:
+	VMULPS Y2, Y0, Y0
+	VMULPS Y2, Y1, Y1
+	CMPB   accumulate+84(FP), $0x00
+	JEQ    lanes_store
+	VADDPS (AX), Y0, Y0
+	VADDPS 32(AX), Y1, Y1
+
+lanes_store:
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    dstRow+8(FP), AX
+	CMPQ    R8, n+16(FP)
+	JLT     lanes_row
+	VZEROUPPER
+	RET
+
+plain:
+plain_row:
+	VXORPS  Y0, Y0, Y0
+	VXORPS  Y1, Y1, Y1
+	INCQ    R8
+	MOVQ    R8, R10
+	TESTQ   DX, DX
+	JEQ     plain_pick
+	MOVLQSX -4(DX)(R8*4), R9
+	MOVLQSX (DX)(R8*4), R10
+	CMPQ    R9, R10
+	JGE     plain_finish
+
+plain_pick:
+	MOVQ       R9, SI
+	TESTQ      BX, BX
+	JEQ        plain_locate
+	ADDQ       $0x10, SI
+	CMPQ       SI, picks+72(FP)
+	CMOVQGE    R9, SI
+	MOVLQSX    (BX)(SI*4), SI
+	IMULQ      srcRow+32(FP), SI
+	ADDQ       CX, SI
+	PREFETCHT0 (SI)
+	MOVLQSX    (BX)(R9*4), SI
+
+plain_locate:
+	IMULQ  srcRow+32(FP), SI
+	ADDQ   CX, SI
+	VADDPS (SI), Y0, Y0
+	VADDPS 32(SI), Y1, Y1
+	INCQ   R9
+	CMPQ   R9, R10
+	JLT    plain_pick
+
+plain_finish:
+	VMULPS Y2, Y0, Y0
+	VMULPS Y2, Y1, Y1
+	CMPB   accumulate+84(FP), $0x00
+	JEQ    plain_store
+	VADDPS (AX), Y0, Y0
+	VADDPS 32(AX), Y1, Y1
+
+plain_store:
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    dstRow+8(FP), AX
+	CMPQ    R8, n+16(FP)
+	JLT     plain_row
 	VZEROUPPER
 	RET
 
 // func gatherAVX2_8(dst *float32, dstRow int, n int, src *float32, srcRow int, offsets *int32, rows *int32, lanes *uint16, weights *float32, picks int, scale float32, accumulate bool, stack *float32)
-// Requires: AVX, CMOV, MMX+
+// Requires: AVX, BMI, CMOV, MMX+
 TEXT ·gatherAVX2_8(SB), NOSPLIT, $0-96
 	MOVQ         dst+0(FP), AX
-	VBROADCASTSS scale+80(FP), Y2
-	XORQ         CX, CX
-	XORQ         DX, DX
-	XORQ         SI, SI
+	MOVQ         src+24(FP), CX
+	MOVQ         offsets+40(FP), DX
+	MOVQ         rows+48(FP), BX
+	MOVQ         weights+64(FP), SI
+	MOVQ         lanes+56(FP), DI
+	XORQ         R8, R8
+	XORQ         R9, R9
+	XORQ         R10, R10
+	XORQ         R11, R11
+	VBROADCASTSS scale+80(FP), Y1
+	TESTQ        SI, SI
+	JEQ          unweighted
+	TESTQ        DI, DI
+	JEQ          weighted
 
-row:
+both_row:
 	VXORPS  Y0, Y0, Y0
-	INCQ    CX
-	MOVQ    CX, BX
-	MOVQ    offsets+40(FP), DI
-	TESTQ   DI, DI
-	JEQ     pick
-	MOVLQSX -4(DI)(CX*4), DX
-	MOVLQSX (DI)(CX*4), BX
-	CMPQ    DX, BX
-	JGE     finish
+	INCQ    R8
+	MOVQ    R8, R10
+	TESTQ   DX, DX
+	JEQ     both_pick
+	MOVLQSX -4(DX)(R8*4), R9
+	MOVLQSX (DX)(R8*4), R10
+	CMPQ    R9, R10
+	JGE     both_finish
 
-pick:
-	MOVQ       DX, DI
-	MOVQ       rows+48(FP), R10
-	TESTQ      R10, R10
-	JEQ        locate
-	LEAQ       16(DX), DI
-	CMPQ       DI, picks+72(FP)
-	CMOVQGE    DX, DI
-	MOVLQSX    (R10)(DI*4), DI
-	IMULQ      srcRow+32(FP), DI
-	ADDQ       src+24(FP), DI
-	PREFETCHT0 (DI)
-	MOVLQSX    (R10)(DX*4), DI
+both_pick:
+	MOVQ       R9, R12
+	TESTQ      BX, BX
+	JEQ        both_locate
+	ADDQ       $0x10, R12
+	CMPQ       R12, picks+72(FP)
+	CMOVQGE    R9, R12
+	MOVLQSX    (BX)(R12*4), R12
+	IMULQ      srcRow+32(FP), R12
+	ADDQ       CX, R12
+	PREFETCHT0 (R12)
+	MOVLQSX    (BX)(R9*4), R12
 
-locate:
-	IMULQ        srcRow+32(FP), DI
-	ADDQ         src+24(FP), DI
-	MOVQ         weights+64(FP), R10
-	TESTQ        R10, R10
-	JEQ          plain
-	VBROADCASTSS (R10)(DX*4), Y1
-	VMULPS       (DI), Y1, Y1
-	VADDPS       Y1, Y0, Y0
-	JMP          next
+both_locate:
+	IMULQ        srcRow+32(FP), R12
+	ADDQ         CX, R12
+	VBROADCASTSS (SI)(R9*4), Y2
+	VMULPS       (R12), Y2, Y2
+	VADDPS       Y2, Y0, Y0
+	INCQ         R9
+	CMPQ         R9, R10
+	JGE          both_finish
+	MOVWQZX      (DI)(R9*2), R12
+	XORW         -2(DI)(R9*2), R12
+	JEQ          both_pick
+	BSRQ         R12, R12
+	XORQ         R13, R13
+	BTSQ         R12, R13
+	DECQ         R13
 
-plain:
-	VADDPS (DI), Y0, Y0
+both_pop:
+	TESTQ  R13, R11
+	JEQ    both_pop_done
+	TZCNTQ R11, R14
+	BTRQ   R14, R11
+	SHLQ   $0x08, R14
+	ADDQ   stack+88(FP), R14
+	VADDPS (R14), Y0, Y0
+	JMP    both_pop
 
-next:
-	INCQ    DX
-	CMPQ    DX, BX
-	JGE     finish
-	MOVQ    lanes+56(FP), DI
-	TESTQ   DI, DI
-	JEQ     pick
-	MOVWQZX (DI)(DX*2), R10
-	MOVWQZX -2(DI)(DX*2), DI
-	XORQ    DI, R10
-	JEQ     pick
-	BSRQ    R10, R10
-	XORQ    DI, DI
-	BTSQ    R10, DI
-	DECQ    DI
-
-pop:
-	TESTQ  DI, SI
-	JEQ    popped
-	BSFQ   SI, R8
-	BTRQ   R8, SI
-	SHLQ   $0x08, R8
-	ADDQ   stack+88(FP), R8
-	VADDPS (R8), Y0, Y0
-	JMP    pop
-
-popped:
-	BTSQ    R10, SI
-	SHLQ    $0x08, R10
-	ADDQ    stack+88(FP), R10
-	VMOVUPS Y0, (R10)
+both_pop_done:
+	BTSQ    R12, R11
+	SHLQ    $0x08, R12
+	ADDQ    stack+88(FP), R12
+	VMOVUPS Y0, (R12)
 	VXORPS  Y0, Y0, Y0
-	JMP     pick
+	JMP     both_pick
 
-finish:
-wrap:
-	TESTQ  SI, SI
-	JEQ    wrapped
-	BSFQ   SI, R9
-	BTRQ   R9, SI
-	SHLQ   $0x08, R9
-	ADDQ   stack+88(FP), R9
-	VADDPS (R9), Y0, Y0
-	JMP    wrap
+both_finish:
+both_drain:
+	TESTQ  R11, R11
+	JEQ    both_drain_done
+	TZCNTQ R11, R10
+	BTRQ   R10, R11
+	SHLQ   $0x08, R10
+	ADDQ   stack+88(FP), R10
+	VADDPS (R10), Y0, Y0
+	JMP    both_drain
 
-wrapped:
-	VMULPS Y2, Y0, Y0
+both_drain_done:
+	VMULPS Y1, Y0, Y0
 	CMPB   accumulate+84(FP), $0x00
-	JEQ    store
+	JEQ    both_store
 	VADDPS (AX), Y0, Y0
 
-store:
+both_store:
 	VMOVUPS Y0, (AX)
 	ADDQ    dstRow+8(FP), AX
-	CMPQ    CX, n+16(FP)
-	JLT     row
+	CMPQ    R8, n+16(FP)
+	JLT     both_row
+	VZEROUPPER
+	RET
+
+weighted:
+weighted_row:
+	VXORPS  Y0, Y0, Y0
+	INCQ    R8
+	MOVQ    R8, R10
+	TESTQ   DX, DX
+	JEQ     weighted_pick
+	MOVLQSX -4(DX)(R8*4), R9
+	MOVLQSX (DX)(R8*4), R10
+	CMPQ    R9, R10
+	JGE     weighted_finish
+
+weighted_pick:
+	MOVQ       R9, DI
+	TESTQ      BX, BX
+	JEQ        weighted_locate
+	ADDQ       $0x10, DI
+	CMPQ       DI, picks+72(FP)
+	CMOVQGE    R9, DI
+	MOVLQSX    (BX)(DI*4), DI
+	IMULQ      srcRow+32(FP), DI
+	ADDQ       CX, DI
+	PREFETCHT0 (DI)
+	MOVLQSX    (BX)(R9*4), DI
+
+weighted_locate:
+	IMULQ        srcRow+32(FP), DI
+	ADDQ         CX, DI
+	VBROADCASTSS (SI)(R9*4), Y2
+	VMULPS       (DI), Y2, Y2
+	VADDPS       Y2, Y0, Y0
+	INCQ         R9
+	CMPQ         R9, R10
+	JLT          weighted_pick
+
+weighted_finish:
+	VMULPS Y1, Y0, Y0
+	CMPB   accumulate+84(FP), $0x00
+	JEQ    weighted_store
+	VADDPS (AX), Y0, Y0
+
+weighted_store:
+	VMOVUPS Y0, (AX)
+	ADDQ    dstRow+8(FP), AX
+	CMPQ    R8, n+16(FP)
+	JLT     weighted_row
+	VZEROUPPER
+	RET
+
+unweighted:
+	TESTQ DI, DI
+	JEQ   plain
+
+lanes_row:
+	VXORPS  Y0, Y0, Y0
+	INCQ    R8
+	MOVQ    R8, R10
+	TESTQ   DX, DX
+	JEQ     lanes_pick
+	MOVLQSX -4(DX)(R8*4), R9
+	MOVLQSX (DX)(R8*4), R10
+	CMPQ    R9, R10
+	JGE     lanes_finish
+
+lanes_pick:
+	MOVQ       R9, SI
+	TESTQ      BX, BX
+	JEQ        lanes_locate
+	ADDQ       $0x10, SI
+	CMPQ       SI, picks+72(FP)
+	CMOVQGE    R9, SI
+	MOVLQSX    (BX)(SI*4), SI
+	IMULQ      srcRow+32(FP), SI
+	ADDQ       CX, SI
+	PREFETCHT0 (SI)
+	MOVLQSX    (BX)(R9*4), SI
+
+lanes_locate:
+	IMULQ   srcRow+32(FP), SI
+	ADDQ    CX, SI
+	VADDPS  (SI), Y0, Y0
+	INCQ    R9
+	CMPQ    R9, R10
+	JGE     lanes_finish
+	MOVWQZX (DI)(R9*2), SI
+	XORW    -2(DI)(R9*2), SI
+	JEQ     lanes_pick
+	BSRQ    SI, SI
+	XORQ    R12, R12
+	BTSQ    SI, R12
+	DECQ    R12
+
+lanes_pop:
+	TESTQ  R12, R11
+	JEQ    lanes_pop_done
+	TZCNTQ R11, R13
+	BTRQ   R13, R11
+	SHLQ   $0x08, R13
+	ADDQ   stack+88(FP), R13
+	VADDPS (R13), Y0, Y0
+	JMP    lanes_pop
+
+lanes_pop_done:
+	BTSQ    SI, R11
+	SHLQ    $0x08, SI
+	ADDQ    stack+88(FP), SI
+	VMOVUPS Y0, (SI)
+	VXORPS  Y0, Y0, Y0
+	JMP     lanes_pick
+
+lanes_finish:
+lanes_drain:
+	TESTQ  R11, R11
+	JEQ    lanes_drain_done
+	TZCNTQ R11, SI
+	BTRQ   SI, R11
+	SHLQ   $0x08, SI
+	ADDQ   stack+88(FP), SI
+	VADDPS (SI), Y0, Y0
+	JMP    lanes_drain
+
+lanes_drain_done:
+	VMULPS Y1, Y0, Y0
+	CMPB   accumulate+84(FP), $0x00
+	JEQ    lanes_store
+	VADDPS (AX), Y0, Y0
+
+lanes_store:
+	VMOVUPS Y0, (AX)
+	ADDQ    dstRow+8(FP), AX
+	CMPQ    R8, n+16(FP)
+	JLT     lanes_row
+	VZEROUPPER
+	RET
+
+plain:
+plain_row:
+	VXORPS  Y0, Y0, Y0
+	INCQ    R8
+	MOVQ    R8, R10
+	TESTQ   DX, DX
+	JEQ     plain_pick
+	MOVLQSX -4(DX)(R8*4), R9
+	MOVLQSX (DX)(R8*4), R10
+	CMPQ    R9, R10
+	JGE     plain_finish
+
+plain_pick:
+	MOVQ       R9, SI
+	TESTQ      BX, BX
+	JEQ        plain_locate
+	ADDQ       $0x10, SI
+	CMPQ       SI, picks+72(FP)
+	CMOVQGE    R9, SI
+	MOVLQSX    (BX)(SI*4), SI
+	IMULQ      srcRow+32(FP), SI
+	ADDQ       CX, SI
+	PREFETCHT0 (SI)
+	MOVLQSX    (BX)(R9*4), SI
+
+plain_locate:
+	IMULQ  srcRow+32(FP), SI
+	ADDQ   CX, SI
+	VADDPS (SI), Y0, Y0
+	INCQ   R9
+	CMPQ   R9, R10
+	JLT    plain_pick
+
+plain_finish:
+	VMULPS Y1, Y0, Y0
+	CMPB   accumulate+84(FP), $0x00
+	JEQ    plain_store
+	VADDPS (AX), Y0, Y0
+
+plain_store:
+	VMOVUPS Y0, (AX)
+	ADDQ    dstRow+8(FP), AX
+	CMPQ    R8, n+16(FP)
+	JLT     plain_row
 	VZEROUPPER
 	RET
 
 // func gatherAVX2_4(dst *float32, dstRow int, n int, src *float32, srcRow int, offsets *int32, rows *int32, lanes *uint16, weights *float32, picks int, scale float32, accumulate bool, stack *float32)
-// Requires: AVX
+// Requires: AVX, BMI
 TEXT ·gatherAVX2_4(SB), NOSPLIT, $0-96
 	MOVQ         dst+0(FP), AX
-	VBROADCASTSS scale+80(FP), X2
-	XORQ         CX, CX
-	XORQ         DX, DX
-	XORQ         SI, SI
+	MOVQ         src+24(FP), CX
+	MOVQ         offsets+40(FP), DX
+	MOVQ         rows+48(FP), BX
+	MOVQ         weights+64(FP), SI
+	MOVQ         lanes+56(FP), DI
+	XORQ         R8, R8
+	XORQ         R9, R9
+	XORQ         R10, R10
+	XORQ         R11, R11
+	VBROADCASTSS scale+80(FP), X1
+	TESTQ        SI, SI
+	JEQ          unweighted
+	TESTQ        DI, DI
+	JEQ          weighted
 
-row:
+both_row:
 	VXORPS  X0, X0, X0
-	INCQ    CX
-	MOVQ    CX, BX
-	MOVQ    offsets+40(FP), DI
-	TESTQ   DI, DI
-	JEQ     pick
-	MOVLQSX -4(DI)(CX*4), DX
-	MOVLQSX (DI)(CX*4), BX
-	CMPQ    DX, BX
-	JGE     finish
+	INCQ    R8
+	MOVQ    R8, R10
+	TESTQ   DX, DX
+	JEQ     both_pick
+	MOVLQSX -4(DX)(R8*4), R9
+	MOVLQSX (DX)(R8*4), R10
+	CMPQ    R9, R10
+	JGE     both_finish
 
-pick:
-	MOVQ    DX, DI
-	MOVQ    rows+48(FP), R10
-	TESTQ   R10, R10
-	JEQ     locate
-	MOVLQSX (R10)(DX*4), DI
+both_pick:
+	MOVQ    R9, R12
+	TESTQ   BX, BX
+	JEQ     both_locate
+	MOVLQSX (BX)(R9*4), R12
 
-locate:
-	IMULQ        srcRow+32(FP), DI
-	ADDQ         src+24(FP), DI
-	MOVQ         weights+64(FP), R10
-	TESTQ        R10, R10
-	JEQ          plain
-	VBROADCASTSS (R10)(DX*4), X1
-	VMULPS       (DI), X1, X1
-	VADDPS       X1, X0, X0
-	JMP          next
+both_locate:
+	IMULQ        srcRow+32(FP), R12
+	ADDQ         CX, R12
+	VBROADCASTSS (SI)(R9*4), X2
+	VMULPS       (R12), X2, X2
+	VADDPS       X2, X0, X0
+	INCQ         R9
+	CMPQ         R9, R10
+	JGE          both_finish
+	MOVWQZX      (DI)(R9*2), R12
+	XORW         -2(DI)(R9*2), R12
+	JEQ          both_pick
+	BSRQ         R12, R12
+	XORQ         R13, R13
+	BTSQ         R12, R13
+	DECQ         R13
 
-plain:
-	VADDPS (DI), X0, X0
+both_pop:
+	TESTQ  R13, R11
+	JEQ    both_pop_done
+	TZCNTQ R11, R14
+	BTRQ   R14, R11
+	SHLQ   $0x08, R14
+	ADDQ   stack+88(FP), R14
+	VADDPS (R14), X0, X0
+	JMP    both_pop
 
-next:
-	INCQ    DX
-	CMPQ    DX, BX
-	JGE     finish
-	MOVQ    lanes+56(FP), DI
-	TESTQ   DI, DI
-	JEQ     pick
-	MOVWQZX (DI)(DX*2), R10
-	MOVWQZX -2(DI)(DX*2), DI
-	XORQ    DI, R10
-	JEQ     pick
-	BSRQ    R10, R10
-	XORQ    DI, DI
-	BTSQ    R10, DI
-	DECQ    DI
-
-pop:
-	TESTQ  DI, SI
-	JEQ    popped
-	BSFQ   SI, R8
-	BTRQ   R8, SI
-	SHLQ   $0x08, R8
-	ADDQ   stack+88(FP), R8
-	VADDPS (R8), X0, X0
-	JMP    pop
-
-popped:
-	BTSQ    R10, SI
-	SHLQ    $0x08, R10
-	ADDQ    stack+88(FP), R10
-	VMOVUPS X0, (R10)
+both_pop_done:
+	BTSQ    R12, R11
+	SHLQ    $0x08, R12
+	ADDQ    stack+88(FP), R12
+	VMOVUPS X0, (R12)
 	VXORPS  X0, X0, X0
-	JMP     pick
+	JMP     both_pick
 
-finish:
-wrap:
-	TESTQ  SI, SI
-	JEQ    wrapped
-	BSFQ   SI, R9
-	BTRQ   R9, SI
-	SHLQ   $0x08, R9
-	ADDQ   stack+88(FP), R9
-	VADDPS (R9), X0, X0
-	JMP    wrap
+both_finish:
+both_drain:
+	TESTQ  R11, R11
+	JEQ    both_drain_done
+	TZCNTQ R11, R10
+	BTRQ   R10, R11
+	SHLQ   $0x08, R10
+	ADDQ   stack+88(FP), R10
+	VADDPS (R10), X0, X0
+	JMP    both_drain
 
-wrapped:
-	VMULPS X2, X0, X0
+both_drain_done:
+	VMULPS X1, X0, X0
 	CMPB   accumulate+84(FP), $0x00
-	JEQ    store
+	JEQ    both_store
 	VADDPS (AX), X0, X0
 
-store:
+both_store:
 	VMOVUPS X0, (AX)
 	ADDQ    dstRow+8(FP), AX
-	CMPQ    CX, n+16(FP)
-	JLT     row
+	CMPQ    R8, n+16(FP)
+	JLT     both_row
+	VZEROUPPER
+	RET
+
+weighted:
+weighted_row:
+	VXORPS  X0, X0, X0
+	INCQ    R8
+	MOVQ    R8, R10
+	TESTQ   DX, DX
+	JEQ     weighted_pick
+	MOVLQSX -4(DX)(R8*4), R9
+	MOVLQSX (DX)(R8*4), R10
+	CMPQ    R9, R10
+	JGE     weighted_finish
+
+weighted_pick:
+	MOVQ    R9, DI
+	TESTQ   BX, BX
+	JEQ     weighted_locate
+	MOVLQSX (BX)(R9*4), DI
+
+weighted_locate:
+	IMULQ        srcRow+32(FP), DI
+	ADDQ         CX, DI
+	VBROADCASTSS (SI)(R9*4), X2
+	VMULPS       (DI), X2, X2
+	VADDPS       X2, X0, X0
+	INCQ         R9
+	CMPQ         R9, R10
+	JLT          weighted_pick
+
+weighted_finish:
+	VMULPS X1, X0, X0
+	CMPB   accumulate+84(FP), $0x00
+	JEQ    weighted_store
+	VADDPS (AX), X0, X0
+
+weighted_store:
+	VMOVUPS X0, (AX)
+	ADDQ    dstRow+8(FP), AX
+	CMPQ    R8, n+16(FP)
+	JLT     weighted_row
+	VZEROUPPER
+	RET
+
+unweighted:
+	TESTQ DI, DI
+	JEQ   plain
+
+lanes_row:
+	VXORPS  X0, X0, X0
+	INCQ    R8
+	MOVQ    R8, R10
+	TESTQ   DX, DX
+	JEQ     lanes_pick
+	MOVLQSX -4(DX)(R8*4), R9
+	MOVLQSX (DX)(R8*4), R10
+	CMPQ    R9, R10
+	JGE     lanes_finish
+
+lanes_pick:
+	MOVQ    R9, SI
+	TESTQ   BX, BX
+	JEQ     lanes_locate
+	MOVLQSX (BX)(R9*4), SI
+
+lanes_locate:
+	IMULQ   srcRow+32(FP), SI
+	ADDQ    CX, SI
+	VADDPS  (SI), X0, X0
+	INCQ    R9
+	CMPQ    R9, R10
+	JGE     lanes_finish
+	MOVWQZX (DI)(R9*2), SI
+	XORW    -2(DI)(R9*2), SI
+	JEQ     lanes_pick
+	BSRQ    SI, SI
+	XORQ    R12, R12
+	BTSQ    SI, R12
+	DECQ    R12
+
+lanes_pop:
+	TESTQ  R12, R11
+	JEQ    lanes_pop_done
+	TZCNTQ R11, R13
+	BTRQ   R13, R11
+	SHLQ   $0x08, R13
+	ADDQ   stack+88(FP), R13
+	VADDPS (R13), X0, X0
+	JMP    lanes_pop
+
+lanes_pop_done:
+	BTSQ    SI, R11
+	SHLQ    $0x08, SI
+	ADDQ    stack+88(FP), SI
+	VMOVUPS X0, (SI)
+	VXORPS  X0, X0, X0
+	JMP     lanes_pick
+
+lanes_finish:
+lanes_drain:
+	TESTQ  R11, R11
+	JEQ    lanes_drain_done
+	TZCNTQ R11, SI
+	BTRQ   SI, R11
+	SHLQ   $0x08, SI
+	ADDQ   stack+88(FP), SI
+	VADDPS (SI), X0, X0
+	JMP    lanes_drain
+
+lanes_drain_done:
+	VMULPS X1, X0, X0
+	CMPB   accumulate+84(FP), $0x00
+	JEQ    lanes_store
+	VADDPS (AX), X0, X0
+
+lanes_store:
+	VMOVUPS X0, (AX)
+	ADDQ    dstRow+8(FP), AX
+	CMPQ    R8, n+16(FP)
+	JLT     lanes_row
+	VZEROUPPER
+	RET
+
+plain:
+plain_row:
+	VXORPS  X0, X0, X0
+	INCQ    R8
+	MOVQ    R8, R10
+	TESTQ   DX, DX
+	JEQ     plain_pick
+	MOVLQSX -4(DX)(R8*4), R9
+	MOVLQSX (DX)(R8*4), R10
+	CMPQ    R9, R10
+	JGE     plain_finish
+
+plain_pick:
+	MOVQ    R9, SI
+	TESTQ   BX, BX
+	JEQ     plain_locate
+	MOVLQSX (BX)(R9*4), SI
+
+plain_locate:
+	IMULQ  srcRow+32(FP), SI
+	ADDQ   CX, SI
+	VADDPS (SI), X0, X0
+	INCQ   R9
+	CMPQ   R9, R10
+	JLT    plain_pick
+
+plain_finish:
+	VMULPS X1, X0, X0
+	CMPB   accumulate+84(FP), $0x00
+	JEQ    plain_store
+	VADDPS (AX), X0, X0
+
+plain_store:
+	VMOVUPS X0, (AX)
+	ADDQ    dstRow+8(FP), AX
+	CMPQ    R8, n+16(FP)
+	JLT     plain_row
 	VZEROUPPER
 	RET
 
 // func gatherAVX2_1(dst *float32, dstRow int, n int, src *float32, srcRow int, offsets *int32, rows *int32, lanes *uint16, weights *float32, picks int, scale float32, accumulate bool, stack *float32)
-// Requires: AVX
+// Requires: AVX, BMI
 TEXT ·gatherAVX2_1(SB), NOSPLIT, $0-96
 	MOVQ         dst+0(FP), AX
-	VBROADCASTSS scale+80(FP), X2
-	XORQ         CX, CX
-	XORQ         DX, DX
-	XORQ         SI, SI
+	MOVQ         src+24(FP), CX
+	MOVQ         offsets+40(FP), DX
+	MOVQ         rows+48(FP), BX
+	MOVQ         weights+64(FP), SI
+	MOVQ         lanes+56(FP), DI
+	XORQ         R8, R8
+	XORQ         R9, R9
+	XORQ         R10, R10
+	XORQ         R11, R11
+	VBROADCASTSS scale+80(FP), X1
+	TESTQ        SI, SI
+	JEQ          unweighted
+	TESTQ        DI, DI
+	JEQ          weighted
 
-row:
+both_row:
 	VXORPS  X0, X0, X0
-	INCQ    CX
-	MOVQ    CX, BX
-	MOVQ    offsets+40(FP), DI
-	TESTQ   DI, DI
-	JEQ     pick
-	MOVLQSX -4(DI)(CX*4), DX
-	MOVLQSX (DI)(CX*4), BX
-	CMPQ    DX, BX
-	JGE     finish
+	INCQ    R8
+	MOVQ    R8, R10
+	TESTQ   DX, DX
+	JEQ     both_pick
+	MOVLQSX -4(DX)(R8*4), R9
+	MOVLQSX (DX)(R8*4), R10
+	CMPQ    R9, R10
+	JGE     both_finish
 
-pick:
-	MOVQ    DX, DI
-	MOVQ    rows+48(FP), R10
-	TESTQ   R10, R10
-	JEQ     locate
-	MOVLQSX (R10)(DX*4), DI
+both_pick:
+	MOVQ    R9, R12
+	TESTQ   BX, BX
+	JEQ     both_locate
+	MOVLQSX (BX)(R9*4), R12
 
-locate:
-	IMULQ        srcRow+32(FP), DI
-	ADDQ         src+24(FP), DI
-	MOVQ         weights+64(FP), R10
-	TESTQ        R10, R10
-	JEQ          plain
-	VBROADCASTSS (R10)(DX*4), X1
-	VMULSS       (DI), X1, X1
-	VADDSS       X1, X0, X0
-	JMP          next
+both_locate:
+	IMULQ        srcRow+32(FP), R12
+	ADDQ         CX, R12
+	VBROADCASTSS (SI)(R9*4), X2
+	VMULSS       (R12), X2, X2
+	VADDSS       X2, X0, X0
+	INCQ         R9
+	CMPQ         R9, R10
+	JGE          both_finish
+	MOVWQZX      (DI)(R9*2), R12
+	XORW         -2(DI)(R9*2), R12
+	JEQ          both_pick
+	BSRQ         R12, R12
+	XORQ         R13, R13
+	BTSQ         R12, R13
+	DECQ         R13
 
-plain:
-	VADDSS (DI), X0, X0
+both_pop:
+	TESTQ  R13, R11
+	JEQ    both_pop_done
+	TZCNTQ R11, R14
+	BTRQ   R14, R11
+	SHLQ   $0x08, R14
+	ADDQ   stack+88(FP), R14
+	VADDSS (R14), X0, X0
+	JMP    both_pop
 
-next:
-	INCQ    DX
-	CMPQ    DX, BX
-	JGE     finish
-	MOVQ    lanes+56(FP), DI
-	TESTQ   DI, DI
-	JEQ     pick
-	MOVWQZX (DI)(DX*2), R10
-	MOVWQZX -2(DI)(DX*2), DI
-	XORQ    DI, R10
-	JEQ     pick
-	BSRQ    R10, R10
-	XORQ    DI, DI
-	BTSQ    R10, DI
-	DECQ    DI
+both_pop_done:
+	BTSQ   R12, R11
+	SHLQ   $0x08, R12
+	ADDQ   stack+88(FP), R12
+	VMOVSS X0, (R12)
+	VXORPS X0, X0, X0
+	JMP    both_pick
 
-pop:
-	TESTQ  DI, SI
-	JEQ    popped
-	BSFQ   SI, R8
-	BTRQ   R8, SI
-	SHLQ   $0x08, R8
-	ADDQ   stack+88(FP), R8
-	VADDSS (R8), X0, X0
-	JMP    pop
-
-popped:
-	BTSQ   R10, SI
+both_finish:
+both_drain:
+	TESTQ  R11, R11
+	JEQ    both_drain_done
+	TZCNTQ R11, R10
+	BTRQ   R10, R11
 	SHLQ   $0x08, R10
 	ADDQ   stack+88(FP), R10
-	VMOVSS X0, (R10)
-	VXORPS X0, X0, X0
-	JMP    pick
+	VADDSS (R10), X0, X0
+	JMP    both_drain
 
-finish:
-wrap:
-	TESTQ  SI, SI
-	JEQ    wrapped
-	BSFQ   SI, R9
-	BTRQ   R9, SI
-	SHLQ   $0x08, R9
-	ADDQ   stack+88(FP), R9
-	VADDSS (R9), X0, X0
-	JMP    wrap
-
-wrapped:
-	VMULSS X2, X0, X0
+both_drain_done:
+	VMULSS X1, X0, X0
 	CMPB   accumulate+84(FP), $0x00
-	JEQ    store
+	JEQ    both_store
 	VADDSS (AX), X0, X0
 
-store:
+both_store:
 	VMOVSS X0, (AX)
 	ADDQ   dstRow+8(FP), AX
-	CMPQ   CX, n+16(FP)
-	JLT    row
+	CMPQ   R8, n+16(FP)
+	JLT    both_row
+	VZEROUPPER
+	RET
+
+weighted:
+weighted_row:
+	VXORPS  X0, X0, X0
+	INCQ    R8
+	MOVQ    R8, R10
+	TESTQ   DX, DX
+	JEQ     weighted_pick
+	MOVLQSX -4(DX)(R8*4), R9
+	MOVLQSX (DX)(R8*4), R10
+	CMPQ    R9, R10
+	JGE     weighted_finish
+
+weighted_pick:
+	MOVQ    R9, DI
+	TESTQ   BX, BX
+	JEQ     weighted_locate
+	MOVLQSX (BX)(R9*4), DI
+
+weighted_locate:
+	IMULQ        srcRow+32(FP), DI
+	ADDQ         CX, DI
+	VBROADCASTSS (SI)(R9*4), X2
+	VMULSS       (DI), X2, X2
+	VADDSS       X2, X0, X0
+	INCQ         R9
+	CMPQ         R9, R10
+	JLT          weighted_pick
+
+weighted_finish:
+	VMULSS X1, X0, X0
+	CMPB   accumulate+84(FP), $0x00
+	JEQ    weighted_store
+	VADDSS (AX), X0, X0
+
+weighted_store:
+	VMOVSS X0, (AX)
+	ADDQ   dstRow+8(FP), AX
+	CMPQ   R8, n+16(FP)
+	JLT    weighted_row
+	VZEROUPPER
+	RET
+
+unweighted:
+	TESTQ DI, DI
+	JEQ   plain
+
+lanes_row:
+	VXORPS  X0, X0, X0
+	INCQ    R8
+	MOVQ    R8, R10
+	TESTQ   DX, DX
+	JEQ     lanes_pick
+	MOVLQSX -4(DX)(R8*4), R9
+	MOVLQSX (DX)(R8*4), R10
+	CMPQ    R9, R10
+	JGE     lanes_finish
+
+lanes_pick:
+	MOVQ    R9, SI
+	TESTQ   BX, BX
+	JEQ     lanes_locate
+	MOVLQSX (BX)(R9*4), SI
+
+lanes_locate:
+	IMULQ   srcRow+32(FP), SI
+	ADDQ    CX, SI
+	VADDSS  (SI), X0, X0
+	INCQ    R9
+	CMPQ    R9, R10
+	JGE     lanes_finish
+	MOVWQZX (DI)(R9*2), SI
+	XORW    -2(DI)(R9*2), SI
+	JEQ     lanes_pick
+	BSRQ    SI, SI
+	XORQ    R12, R12
+	BTSQ    SI, R12
+	DECQ    R12
+
+lanes_pop:
+	TESTQ  R12, R11
+	JEQ    lanes_pop_done
+	TZCNTQ R11, R13
+	BTRQ   R13, R11
+	SHLQ   $0x08, R13
+	ADDQ   stack+88(FP), R13
+	VADDSS (R13), X0, X0
+	JMP    lanes_pop
+
+lanes_pop_done:
+	BTSQ   SI, R11
+	SHLQ   $0x08, SI
+	ADDQ   stack+88(FP), SI
+	VMOVSS X0, (SI)
+	VXORPS X0, X0, X0
+	JMP    lanes_pick
+
+lanes_finish:
+lanes_drain:
+	TESTQ  R11, R11
+	JEQ    lanes_drain_done
+	TZCNTQ R11, SI
+	BTRQ   SI, R11
+	SHLQ   $0x08, SI
+	ADDQ   stack+88(FP), SI
+	VADDSS (SI), X0, X0
+	JMP    lanes_drain
+
+lanes_drain_done:
+	VMULSS X1, X0, X0
+	CMPB   accumulate+84(FP), $0x00
+	JEQ    lanes_store
+	VADDSS (AX), X0, X0
+
+lanes_store:
+	VMOVSS X0, (AX)
+	ADDQ   dstRow+8(FP), AX
+	CMPQ   R8, n+16(FP)
+	JLT    lanes_row
+	VZEROUPPER
+	RET
+
+plain:
+plain_row:
+	VXORPS  X0, X0, X0
+	INCQ    R8
+	MOVQ    R8, R10
+	TESTQ   DX, DX
+	JEQ     plain_pick
+	MOVLQSX -4(DX)(R8*4), R9
+	MOVLQSX (DX)(R8*4), R10
+	CMPQ    R9, R10
+	JGE     plain_finish
+
+plain_pick:
+	MOVQ    R9, SI
+	TESTQ   BX, BX
+	JEQ     plain_locate
+	MOVLQSX (BX)(R9*4), SI
+
+plain_locate:
+	IMULQ  srcRow+32(FP), SI
+	ADDQ   CX, SI
+	VADDSS (SI), X0, X0
+	INCQ   R9
+	CMPQ   R9, R10
+	JLT    plain_pick
+
+plain_finish:
+	VMULSS X1, X0, X0
+	CMPB   accumulate+84(FP), $0x00
+	JEQ    plain_store
+	VADDSS (AX), X0, X0
+
+plain_store:
+	VMOVSS X0, (AX)
+	ADDQ   dstRow+8(FP), AX
+	CMPQ   R8, n+16(FP)
+	JLT    plain_row
+	VZEROUPPER
+	RET
+
+// func highestAVX2(tops *[8]uint32, rows []int32)
+// Requires: AVX, AVX2
+TEXT ·highestAVX2(SB), NOSPLIT, $0-32
+	MOVQ    tops+0(FP), AX
+	MOVQ    rows_base+8(FP), CX
+	MOVQ    rows_len+16(FP), DX
+	VMOVDQU (AX), Y0
+
+loop:
+	VPMAXUD -32(CX)(DX*4), Y0, Y0
+	SUBQ    $0x08, DX
+	JGT     loop
+	VMOVDQU Y0, (AX)
 	VZEROUPPER
 	RET

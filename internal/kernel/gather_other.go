@@ -23,3 +23,5 @@ func gatherAVX2_4(dst *float32, dstRow int, n int, src *float32, srcRow int, off
 func gatherAVX2_1(dst *float32, dstRow int, n int, src *float32, srcRow int, offsets *int32, rows *int32, lanes *uint16, weights *float32, picks int, scale float32, accumulate bool, stack *float32) {
 	panic("kernel: no assembly")
 }
+
+func highestAVX2(tops *[8]uint32, rows []int32) { panic("kernel: no assembly") }

@@ -177,6 +177,7 @@ func TestOutOfRangeArgumentsPanicBeforeTheAssemblyRuns(t *testing.T) {
 		"three lanes":     func() { SumProducts(1, m(8, 8), []Term{{m(8, 3), m(3, 8), []int32{0, 1, 2, 3}}}) },
 		"lanes past end":  func() { SumProducts(1, m(8, 8), []Term{{m(8, 3), m(3, 8), []int32{0, 4}}}) },
 		"negative pick":   func() { Gather(m(1, 8), m(2, 8), Picks{Rows: []int32{-1}}, 1, false) },
+		"pick past end":   func() { Gather(m(9, 8), m(2, 8), Picks{Rows: []int32{3: 2, 8: 0}}, 1, false) },
 		"falling offsets": func() { Gather(m(2, 8), m(2, 8), Picks{Offsets: []int32{0, 9, 2}}, 1, false) },
 	} {
 		func() {

@@ -5,16 +5,18 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 
 	"github.com/gradmesh/gradmesh/internal/feature"
 )
 
-// What an embedding does with a bag's rows.
+// What an embedding does with an example's rows.
 const (
-	poolSum  = "sum"
-	poolMean = "mean"
-	poolNone = "none"
+	poolSum  = "sum"  // a vector for each column
+	poolMean = "mean" // likewise
+	poolAll  = "all"  // one sum over all the columns
+	poolNone = "none" // a row for each id
 )
 
 func buildEmbedding(b *builder, l *Layer, _ []shape) (shape, forward, error) {
@@ -23,8 +25,8 @@ func buildEmbedding(b *builder, l *Layer, _ []shape) (shape, forward, error) {
 		return shape{}, nil, err
 	}
 	r := read{pool: cmp.Or(l.Pool, poolSum)}
-	if r.pool != poolSum && r.pool != poolMean && r.pool != poolNone {
-		return shape{}, nil, fmt.Errorf("pool must be sum, mean or none, not %q", l.Pool)
+	if !slices.Contains([]string{poolSum, poolMean, poolAll, poolNone}, r.pool) {
+		return shape{}, nil, fmt.Errorf("pool must be sum, mean, all or none, not %q", l.Pool)
 	}
 	return b.rows(l, Param{Role: Embedding, Rows: l.Rows}, r, places)
 }
@@ -64,7 +66,11 @@ func numbers(places []int, width int) forward {
 			for c, at := range places {
 				src := p.batch.Columns[at].Numbers[p.first*width:]
 				for i := range p.n {
-					copy(host[(i*len(places)+c)*width:][:width], src[i*width:])
+					if width == 1 {
+						host[i*len(places)+c] = src[i]
+					} else {
+						copy(host[(i*len(places)+c)*width:][:width], src[i*width:])
+					}
 				}
 			}
 		})}
@@ -91,7 +97,10 @@ func (b *builder) rows(l *Layer, want Param, r read, places []int) (shape, forwa
 	use := len(param.reads)
 	param.reads = append(param.reads, r)
 	out := shape{width: len(places) * l.Dim, dim: l.Dim}
-	if r.pool == poolNone {
+	switch r.pool {
+	case poolAll:
+		out.width = l.Dim
+	case poolNone:
 		out.width, out.items = l.Dim, strings.Join(l.Columns, ", ")
 	}
 	return out, func(p *Pass, _ []*value) *value {

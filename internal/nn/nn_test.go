@@ -118,6 +118,10 @@ var testGraphs = map[string]string{
 	"bounded":   "name: top, type: embedding, columns: [a, b], dim: 2, rows: 4",
 	"bags":      "name: top, type: embedding, columns: [bag, a, sack], dim: 2",
 	"mean":      "name: top, type: embedding, columns: [bag], dim: 2, pool: mean",
+	"all": `name: e, type: embedding, columns: [a, bag, x], dim: 2, pool: all, share: t
+		name: f, type: embedding, columns: [a, b], dim: 2, share: t
+		name: g, type: embedding, columns: [a, b], dim: 2, pool: all, scale: 0.5
+		name: top, type: concat, inputs: [e, f, g]`,
 	"numeric": `name: v, type: numeric, columns: [x, y], dim: 2
 		name: n, type: numeric, columns: [y]
 		name: i, type: vector, columns: [image], width: 5

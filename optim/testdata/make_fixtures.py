@@ -111,7 +111,7 @@ def main() -> None:
     start[0, 0] = 0
     grads = torch.randint(-100, 129, (STEPS, ROWS, DIM)) / 64
     grads *= torch.rand(STEPS, ROWS, 1) < 0.7  # some rows sit some steps out
-    configs = [{"rule": rule} for rule in CLASSES]
+    configs: list[dict[str, Any]] = [{"rule": rule} for rule in CLASSES]
     configs += [{"rule": rule, "lr": 0.05, "l1": 0.1, "l2": 0.2} for rule in CLASSES]
     configs += VARIANTS
     for schedule in SCHEDULES:

@@ -13,148 +13,208 @@ func init() {
 		for _, width := range []int{64, 16, 8, 4, 1} {
 			gatherKernel(c, width)
 		}
+		highestKernel(c)
 	}
 }
 
-// gatherKernel emits the assembly form of package kernel's gatherGo for a
-// strip of the given number of columns. Steps are in bytes.
+// A gatherer emits the assembly form of package kernel's gatherGo for a strip
+// of a given number of columns. Steps are in bytes.
+type gatherer struct {
+	*build.Context
+	width          int
+	fresh          func() reg.VecVirtual
+	move, add, mul func(...operand.Op)
+	acc            []reg.VecVirtual
+	scale          reg.VecVirtual
+
+	dst, src, offsets, rows, weights, lanes reg.Register
+	i, j, end, pending                      reg.Register // the row, its pick and last pick, the stack's levels
+}
+
 func gatherKernel(c *build.Context, width int) {
 	function(c, fmt.Sprintf("gatherAVX2_%d", width),
 		"dst *float32, dstRow, n int, src *float32, srcRow int, offsets, rows *int32, lanes *uint16, weights *float32, "+
 			"picks int, scale float32, accumulate bool, stack *float32")
-	fresh, move, add, mul := c.YMM, c.VMOVUPS, c.VADDPS, c.VMULPS
+	g := &gatherer{Context: c, width: width, fresh: c.YMM, move: c.VMOVUPS, add: c.VADDPS, mul: c.VMULPS}
 	if width < 8 {
-		fresh = c.XMM
+		g.fresh = c.XMM
 	}
 	if width == 1 {
-		move = c.VMOVSS
-		add = func(o ...operand.Op) { c.VADDSS(o[0], o[1], o[2]) }
-		mul = func(o ...operand.Op) { c.VMULSS(o[0], o[1], o[2]) }
+		g.move = c.VMOVSS
+		g.add = func(o ...operand.Op) { c.VADDSS(o[0], o[1], o[2]) }
+		g.mul = func(o ...operand.Op) { c.VMULSS(o[0], o[1], o[2]) }
 	}
-	acc := make([]reg.VecVirtual, max(1, width/8))
-	for i := range acc {
-		acc[i] = fresh()
-	}
-	each := func(p reg.Register, visit func(v reg.VecVirtual, m operand.Mem)) {
-		for i, v := range acc {
-			visit(v, operand.Mem{Base: p, Disp: 32 * i})
-		}
-	}
-	zero := func() { each(nil, func(v reg.VecVirtual, _ operand.Mem) { c.VXORPS(v, v, v) }) }
-	addFrom := func(p reg.Register) { each(p, func(v reg.VecVirtual, m operand.Mem) { add(m, v, v) }) }
-	arg := func(name string) operand.Mem {
-		place, err := c.Param(name).Resolve()
-		if err != nil {
-			panic(err)
-		}
-		return place.Addr
+	for range max(1, width/8) {
+		g.acc = append(g.acc, g.fresh())
 	}
 	load := func(name string) reg.Register { return c.Load(c.Param(name), c.GP64()) }
-	jump := func(op func(operand.Op), label string) { op(operand.LabelRef(label)) }
-	// optional loads a pointer, and jumps if it is nil.
-	optional := func(name, otherwise string) reg.Register {
-		p := load(name)
-		c.TESTQ(p, p)
-		jump(c.JEQ, otherwise)
-		return p
+	zero := func() reg.Register {
+		r := c.GP64()
+		c.XORQ(r, r)
+		return r
 	}
-	// level returns the address of a level of the stack.
-	level := func(l reg.Register) reg.Register {
-		c.SHLQ(operand.U8(8), l)
-		c.ADDQ(arg("stack"), l)
-		return l
-	}
-
-	dst := load("dst")
-	i, j, end, pending := c.GP64(), c.GP64(), c.GP64(), c.GP64()
-	weight, scale := fresh(), fresh()
-	c.VBROADCASTSS(arg("scale"), scale)
-	c.XORQ(i, i)
-	c.XORQ(j, j)
-	c.XORQ(pending, pending)
-	// pop adds up the pending levels of the stack that are in mask.
-	pop := func(name string, mask reg.Register) {
-		c.Label(name)
-		c.TESTQ(mask, pending)
-		jump(c.JEQ, name+"ped")
-		l := c.GP64()
-		c.BSFQ(pending, l)
-		c.BTRQ(l, pending)
-		addFrom(level(l))
-		jump(c.JMP, name)
-		c.Label(name + "ped")
-	}
-
-	c.Label("row")
-	zero()
-	c.INCQ(i)
-	c.MOVQ(i, end)
-	offsets := optional("offsets", "pick")
-	c.MOVLQSX(operand.Mem{Base: offsets, Index: i, Scale: 4, Disp: -4}, j)
-	c.MOVLQSX(operand.Mem{Base: offsets, Index: i, Scale: 4}, end)
-	c.CMPQ(j, end)
-	jump(c.JGE, "finish")
-
-	c.Label("pick")
-	p := c.GP64()
-	c.MOVQ(j, p)
-	rows := optional("rows", "locate")
-	if width >= 8 {
-		ahead := c.GP64()
-		c.LEAQ(operand.Mem{Base: j, Disp: 16}, ahead)
-		c.CMPQ(ahead, arg("picks"))
-		c.CMOVQGE(j, ahead)
-		c.MOVLQSX(operand.Mem{Base: rows, Index: ahead, Scale: 4}, ahead)
-		c.IMULQ(arg("srcRow"), ahead)
-		c.ADDQ(arg("src"), ahead)
-		c.PREFETCHT0(operand.Mem{Base: ahead})
-	}
-	c.MOVLQSX(operand.Mem{Base: rows, Index: j, Scale: 4}, p)
-	c.Label("locate")
-	c.IMULQ(arg("srcRow"), p)
-	c.ADDQ(arg("src"), p)
-	weights := optional("weights", "plain")
-	c.VBROADCASTSS(operand.Mem{Base: weights, Index: j, Scale: 4}, weight)
-	each(p, func(v reg.VecVirtual, m operand.Mem) {
-		product := fresh()
-		mul(m, weight, product)
-		add(product, v, v)
-	})
-	jump(c.JMP, "next")
+	g.dst, g.src, g.offsets, g.rows, g.weights, g.lanes = load("dst"), load("src"), load("offsets"), load("rows"), load("weights"), load("lanes")
+	g.i, g.j, g.end, g.pending, g.scale = zero(), zero(), zero(), zero(), g.fresh()
+	c.VBROADCASTSS(g.arg("scale"), g.scale)
+	// A pick is only a few instructions, so each case has a loop of its own.
+	g.ifNil(g.weights, "unweighted")
+	g.ifNil(g.lanes, "weighted")
+	g.loop("both_", true, true)
+	c.Label("weighted")
+	g.loop("weighted_", true, false)
+	c.Label("unweighted")
+	g.ifNil(g.lanes, "plain")
+	g.loop("lanes_", false, true)
 	c.Label("plain")
-	addFrom(p)
+	g.loop("plain_", false, false)
+}
 
-	c.Label("next")
-	c.INCQ(j)
-	c.CMPQ(j, end)
-	jump(c.JGE, "finish")
-	lanes := optional("lanes", "pick")
-	split, below := c.GP64(), c.GP64()
-	c.MOVWQZX(operand.Mem{Base: lanes, Index: j, Scale: 2}, split)
-	c.MOVWQZX(operand.Mem{Base: lanes, Index: j, Scale: 2, Disp: -2}, below)
-	c.XORQ(below, split)
-	jump(c.JEQ, "pick")
-	c.BSRQ(split, split)
-	c.XORQ(below, below)
-	c.BTSQ(split, below)
-	c.DECQ(below)
-	pop("pop", below)
-	c.BTSQ(split, pending)
-	each(level(split), func(v reg.VecVirtual, m operand.Mem) { move(v, m) })
-	zero()
-	jump(c.JMP, "pick")
+func (g *gatherer) arg(name string) operand.Mem {
+	place, err := g.Param(name).Resolve()
+	if err != nil {
+		panic(err)
+	}
+	return place.Addr
+}
 
-	c.Label("finish")
-	pop("wrap", pending)
-	each(nil, func(v reg.VecVirtual, _ operand.Mem) { mul(scale, v, v) })
-	c.CMPB(arg("accumulate"), operand.U8(0))
-	jump(c.JEQ, "store")
-	addFrom(dst)
-	c.Label("store")
-	each(dst, func(v reg.VecVirtual, m operand.Mem) { move(v, m) })
-	c.ADDQ(arg("dstRow"), dst)
-	c.CMPQ(i, arg("n"))
-	jump(c.JLT, "row")
+func (g *gatherer) ifNil(p reg.Register, label string) {
+	g.TESTQ(p, p)
+	g.JEQ(operand.LabelRef(label))
+}
+
+// each visits the accumulators, with their places in the row at p.
+func (g *gatherer) each(p reg.Register, visit func(v reg.VecVirtual, m operand.Mem)) {
+	for i, v := range g.acc {
+		visit(v, operand.Mem{Base: p, Disp: 32 * i})
+	}
+}
+
+func (g *gatherer) clear() { g.each(nil, func(v reg.VecVirtual, _ operand.Mem) { g.VXORPS(v, v, v) }) }
+
+func (g *gatherer) addFrom(p reg.Register) {
+	g.each(p, func(v reg.VecVirtual, m operand.Mem) { g.add(m, v, v) })
+}
+
+func (g *gatherer) storeTo(p reg.Register) {
+	g.each(p, func(v reg.VecVirtual, m operand.Mem) { g.move(v, m) })
+}
+
+// level turns a level of the stack into its address.
+func (g *gatherer) level(l reg.Register) reg.Register {
+	g.SHLQ(operand.U8(8), l)
+	g.ADDQ(g.arg("stack"), l)
+	return l
+}
+
+// pop adds up the pending levels of the stack that are in mask.
+func (g *gatherer) pop(label string, mask reg.Register) {
+	g.Label(label)
+	g.TESTQ(mask, g.pending)
+	g.JEQ(operand.LabelRef(label + "_done"))
+	l := g.GP64()
+	g.TZCNTQ(g.pending, l)
+	g.BTRQ(l, g.pending)
+	g.addFrom(g.level(l))
+	g.JMP(operand.LabelRef(label))
+	g.Label(label + "_done")
+}
+
+func (g *gatherer) loop(prefix string, weighted, byLane bool) {
+	to := func(label string) operand.Op { return operand.LabelRef(prefix + label) }
+	g.Label(prefix + "row")
+	g.clear()
+	g.INCQ(g.i)
+	g.MOVQ(g.i, g.end)
+	g.ifNil(g.offsets, prefix+"pick")
+	g.MOVLQSX(operand.Mem{Base: g.offsets, Index: g.i, Scale: 4, Disp: -4}, g.j)
+	g.MOVLQSX(operand.Mem{Base: g.offsets, Index: g.i, Scale: 4}, g.end)
+	g.CMPQ(g.j, g.end)
+	g.JGE(to("finish"))
+
+	g.Label(prefix + "pick")
+	g.pick(prefix, weighted)
+	g.INCQ(g.j)
+	g.CMPQ(g.j, g.end)
+	if !byLane {
+		g.JLT(to("pick"))
+		g.Label(prefix + "finish")
+	} else {
+		g.JGE(to("finish"))
+		split, below := g.GP64(), g.GP64()
+		g.MOVWQZX(operand.Mem{Base: g.lanes, Index: g.j, Scale: 2}, split)
+		g.XORW(operand.Mem{Base: g.lanes, Index: g.j, Scale: 2, Disp: -2}, split.As16())
+		g.JEQ(to("pick"))
+		g.BSRQ(split, split)
+		g.XORQ(below, below)
+		g.BTSQ(split, below)
+		g.DECQ(below)
+		g.pop(prefix+"pop", below)
+		g.BTSQ(split, g.pending)
+		g.storeTo(g.level(split))
+		g.clear()
+		g.JMP(to("pick"))
+		g.Label(prefix + "finish")
+		g.pop(prefix+"drain", g.pending)
+	}
+	g.each(nil, func(v reg.VecVirtual, _ operand.Mem) { g.mul(g.scale, v, v) })
+	g.CMPB(g.arg("accumulate"), operand.U8(0))
+	g.JEQ(to("store"))
+	g.addFrom(g.dst)
+	g.Label(prefix + "store")
+	g.storeTo(g.dst)
+	g.ADDQ(g.arg("dstRow"), g.dst)
+	g.CMPQ(g.i, g.arg("n"))
+	g.JLT(to("row"))
+	g.VZEROUPPER()
+	g.RET()
+}
+
+// pick adds pick j to the accumulators.
+func (g *gatherer) pick(prefix string, weighted bool) {
+	p := g.GP64()
+	locate := func() {
+		g.IMULQ(g.arg("srcRow"), p)
+		g.ADDQ(g.src, p)
+	}
+	g.MOVQ(g.j, p)
+	g.ifNil(g.rows, prefix+"locate")
+	if g.width >= 8 {
+		g.ADDQ(operand.U8(16), p)
+		g.CMPQ(p, g.arg("picks"))
+		g.CMOVQGE(g.j, p)
+		g.MOVLQSX(operand.Mem{Base: g.rows, Index: p, Scale: 4}, p)
+		locate()
+		g.PREFETCHT0(operand.Mem{Base: p})
+	}
+	g.MOVLQSX(operand.Mem{Base: g.rows, Index: g.j, Scale: 4}, p)
+	g.Label(prefix + "locate")
+	locate()
+	if !weighted {
+		g.addFrom(p)
+		return
+	}
+	weight := g.fresh()
+	g.VBROADCASTSS(operand.Mem{Base: g.weights, Index: g.j, Scale: 4}, weight)
+	g.each(p, func(v reg.VecVirtual, m operand.Mem) {
+		product := g.fresh()
+		g.mul(m, weight, product)
+		g.add(product, v, v)
+	})
+}
+
+// highestKernel emits tops[i%8] = max(tops[i%8], rows[i]), without sign.
+func highestKernel(c *build.Context) {
+	function(c, "highestAVX2", "tops *[8]uint32, rows []int32")
+	tops := c.Load(c.Param("tops"), c.GP64())
+	rows := c.Load(c.Param("rows").Base(), c.GP64())
+	n := c.Load(c.Param("rows").Len(), c.GP64())
+	acc := c.YMM()
+	c.VMOVDQU(operand.Mem{Base: tops}, acc)
+	c.Label("loop")
+	c.VPMAXUD(operand.Mem{Base: rows, Index: n, Scale: 4, Disp: -32}, acc, acc)
+	c.SUBQ(operand.U8(8), n)
+	c.JGT(operand.LabelRef("loop"))
+	c.VMOVDQU(acc, operand.Mem{Base: tops})
 	c.VZEROUPPER()
 	c.RET()
 }

@@ -1,0 +1,268 @@
+package nn
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/gradmesh/gradmesh/internal/feature"
+	"github.com/gradmesh/gradmesh/internal/kernel"
+)
+
+// A plan is a lookup worked out for some examples. A pick is one occurrence of
+// an id; picks are numbered by read, then example, then column.
+type plan struct {
+	ids      []uint64 // distinct
+	counts   []float32
+	outputs  int          // rows that the reads give in all
+	spans    []span       // one for each read
+	forward  kernel.Picks // from the ids' rows to the outputs
+	backward kernel.Picks // and back, by lane, read and example
+
+	numbering         numbering
+	mapped            []uint64
+	places, next      []int32
+	outputOf, example []int32 // of each pick, forward and backward
+}
+
+// A span is one read's share of a plan.
+type span struct {
+	firstRow, rows int // among the outputs
+	firstPick      int32
+	items          items // its picks by example and by lane, from firstPick
+}
+
+// sized returns a slice of n undefined values, in s's memory if they fit. It is never nil.
+func sized[T any](s []T, n int) []T {
+	if s == nil || cap(s) < n {
+		return make([]T, n, n+n/4)
+	}
+	return s[:n]
+}
+
+func (pl *plan) fill(l *lookup, p *Pass) error {
+	picks, err := pl.layOut(l, p)
+	if err != nil {
+		return err
+	}
+	f := &pl.forward
+	f.Rows = sized(f.Rows, picks)
+	for _, r := range l.reads {
+		if r.numbers || r.hasBags() {
+			f.Weights = sized(f.Weights, picks)
+		}
+		if r.pool == poolAll || r.pool != poolNone && r.hasBags() {
+			f.Offsets = sized(f.Offsets, pl.outputs+1)
+			f.Offsets[pl.outputs] = int32(picks)
+		}
+	}
+	pl.numbering.reset(picks)
+	for i := range l.reads {
+		if err := pl.collect(&l.reads[i], &pl.spans[i], l.bound, p); err != nil {
+			return err
+		}
+	}
+	if pl.ids = pl.numbering.distinct(); p.training {
+		pl.transpose(p)
+	}
+	return nil
+}
+
+// layOut counts each read's picks and outputs, and returns the picks in all.
+func (pl *plan) layOut(l *lookup, p *Pass) (picks int, err error) {
+	pl.spans, pl.outputs = sized(pl.spans, len(l.reads)), 0
+	for i, r := range l.reads {
+		s, firstPick := &pl.spans[i], picks
+		offsets, singles := sized(s.items.offsets, p.n+1), int32(0)
+		clear(offsets)
+		for _, c := range r.columns {
+			if c.Kind != feature.Bag {
+				singles, picks = singles+1, picks+p.n
+				continue
+			}
+			bag := p.batch.Columns[c.at].Offsets[p.first:]
+			for e := range offsets {
+				offsets[e] += bag[e] - bag[0]
+			}
+			picks += int(bag[p.n] - bag[0])
+		}
+		if picks > math.MaxInt32/8 {
+			return 0, fmt.Errorf("a lane has more than %d ids for one table; use more --lanes", math.MaxInt32/8)
+		}
+		for e := range offsets {
+			offsets[e] += int32(e) * singles
+		}
+		lanes := s.items.lanes[:0]
+		for _, e := range p.lanes {
+			lanes = append(lanes, offsets[e])
+		}
+		*s = span{firstRow: pl.outputs, rows: p.n * len(r.columns), firstPick: int32(firstPick), items: items{offsets, lanes}}
+		switch r.pool {
+		case poolAll:
+			s.rows = p.n
+		case poolNone:
+			s.rows = picks - firstPick
+		}
+		pl.outputs += s.rows
+	}
+	return picks, nil
+}
+
+// collect fills in one read's picks, and where its outputs start among them.
+func (pl *plan) collect(r *read, s *span, bound uint64, p *Pass) error {
+	f := &pl.forward
+	pl.next = sized(pl.next, p.n)
+	next := pl.next // each example's next pick
+	for e := range next {
+		next[e] = s.firstPick + s.items.offsets[e]
+	}
+	var starts []int32
+	if f.Offsets != nil {
+		starts = f.Offsets[s.firstRow:][:s.rows]
+	}
+	byColumn := starts != nil && r.pool != poolAll && r.pool != poolNone
+	if r.pool == poolAll {
+		copy(starts, next)
+	} else if r.pool == poolNone {
+		for i := range starts {
+			starts[i] = s.firstPick + int32(i)
+		}
+	}
+	for place, c := range r.columns {
+		v, first, end := &p.batch.Columns[c.at], p.first, p.first+p.n
+		if c.Kind == feature.Bag {
+			first, end = int(v.Offsets[first]), int(v.Offsets[end])
+		}
+		ids, err := pl.rowIDs(r, place, v.IDs[first:end], bound)
+		if err != nil {
+			return err
+		}
+		pl.places = sized(pl.places, len(ids))
+		pl.numbering.number(pl.places, ids)
+		for e := 0; byColumn && e < p.n; e++ {
+			starts[e*len(r.columns)+place] = next[e]
+		}
+		if c.Kind == feature.Bag {
+			pl.placeBags(v.Offsets[p.first:], v.Weights, r.pool == poolMean)
+			continue
+		}
+		if f.Weights != nil {
+			for e, pick := range next {
+				if f.Weights[pick] = 1; r.numbers {
+					f.Weights[pick] = v.Numbers[first+e]
+				}
+			}
+		}
+		rows, places := f.Rows, pl.places[:len(next)]
+		for e, pick := range next {
+			rows[pick], next[e] = places[e], pick+1
+		}
+	}
+	return nil
+}
+
+// rowIDs returns the rows that a column's ids stand for.
+func (pl *plan) rowIDs(r *read, place int, ids []uint64, bound uint64) ([]uint64, error) {
+	if bound == 0 {
+		return ids, nil
+	}
+	pl.mapped = sized(pl.mapped, len(ids))
+	c := r.columns[place]
+	hashed := c.Kind == feature.Categorical || c.Kind == feature.Numeric
+	for i, id := range ids {
+		switch {
+		case r.numbers:
+			id = uint64(place)
+		case hashed:
+			id %= bound
+		case id >= bound:
+			return nil, fmt.Errorf("column %q has id %d, but its embedding has only %d rows", c.Name, id, bound)
+		}
+		pl.mapped[i] = id
+	}
+	return pl.mapped, nil
+}
+
+func (pl *plan) placeBags(offsets []int32, weights []float32, mean bool) {
+	for e, pick := range pl.next {
+		first, end := offsets[e], offsets[e+1]
+		copy(pl.forward.Rows[pick:], pl.places[first-offsets[0]:end-offsets[0]])
+		placed := pl.forward.Weights[pick:][:end-first]
+		if copy(placed, weights[first:]); mean {
+			kernel.Scale(placed, placed, 1/float32(len(placed)))
+		}
+		pl.next[e] += end - first
+	}
+}
+
+// transpose sorts the picks by id, keeping the order in which they are added.
+func (pl *plan) transpose(p *Pass) {
+	f, b, picks := &pl.forward, &pl.backward, len(pl.forward.Rows)
+	starts := sized(b.Offsets, len(pl.ids)+2)
+	pl.counts = sized(pl.counts, len(pl.ids))
+	// next[u] begins as id u's first place, and ends as the next id's.
+	next, sum := starts[1:], int32(0)
+	for u, n := range pl.numbering.occurrences() {
+		next[u], pl.counts[u], sum = sum, float32(n), sum+n
+	}
+	starts[0] = 0
+	b.Offsets, b.Rows, b.Lanes = starts[:len(pl.ids)+1], sized(b.Rows, picks), sized(b.Lanes, picks)
+	if f.Weights != nil {
+		b.Weights = sized(b.Weights, picks)
+	}
+	exampleWeights := p.batch.Weights[p.first:][:p.n]
+	uneven := slices.ContainsFunc(exampleWeights, func(w float32) bool { return w != 1 })
+	pl.example = sized(pl.example, picks)
+	pl.findOutputs()
+	for lane := range len(p.lanes) - 1 {
+		for _, s := range pl.spans {
+			first, end := s.firstPick+s.items.lanes[lane], s.firstPick+s.items.lanes[lane+1]
+			if f.Weights == nil && !uneven {
+				deal(b.Rows, b.Lanes, next, f.Rows[first:end], pl.outputOf[first:end], uint16(lane))
+				continue
+			}
+			for e, pick := p.lanes[lane], first; pick < end; pick++ {
+				for pick >= s.firstPick+s.items.offsets[e+1] {
+					e++
+				}
+				at := next[f.Rows[pick]]
+				next[f.Rows[pick]]++
+				b.Rows[at], b.Lanes[at], pl.example[at] = pl.outputOf[pick], uint16(lane), e
+				if f.Weights != nil {
+					b.Weights[at] = f.Weights[pick]
+				}
+			}
+		}
+	}
+	if uneven {
+		byExample := kernel.Picks{Offsets: b.Offsets, Rows: pl.example, Lanes: b.Lanes}
+		kernel.Gather(kernel.Dense(pl.counts, len(pl.ids), 1), kernel.Dense(exampleWeights, p.n, 1), byExample, 1, false)
+	}
+}
+
+// deal is transpose's loop for picks and examples without weights.
+func deal(rows []int32, lanes []uint16, next, ids, outputs []int32, lane uint16) {
+	lanes, outputs = lanes[:len(rows)], outputs[:len(ids)]
+	for i, u := range ids {
+		at := next[u]
+		next[u], rows[at], lanes[at] = at+1, outputs[i], lane
+	}
+}
+
+// findOutputs notes the output that each pick adds to.
+func (pl *plan) findOutputs() {
+	f := &pl.forward
+	if f.Offsets == nil { // each has its own, as last time
+		for len(pl.outputOf) < len(f.Rows) {
+			pl.outputOf = append(pl.outputOf, int32(len(pl.outputOf)))
+		}
+		return
+	}
+	pl.outputOf = sized(pl.outputOf, len(f.Rows))
+	for output := range int32(pl.outputs) {
+		picks := pl.outputOf[f.Offsets[output]:f.Offsets[output+1]]
+		for i := range picks {
+			picks[i] = output
+		}
+	}
+}
