@@ -23,15 +23,14 @@ import (
 // Devices are where an engine computes. No result depends on them.
 type Devices struct {
 	List []device.Device // each is driven by a thread of its own
-	// Examples is the most that a device should take at once, where lanes
-	// allow; zero for no limit.
-	Examples int
+	// Cached is set if they do best on only as many examples at once as keep
+	// their layers' outputs in a processor's cache.
+	Cached bool
 }
 
 // CPUs shares threads among at most the given number of CPU devices.
 func CPUs(threads, most int) Devices {
-	// More examples at once would only push each other out of the cache.
-	d := Devices{Examples: 512}
+	d := Devices{Cached: true}
 	n := min(threads, most)
 	for range n {
 		d.List = append(d.List, cpu.New((threads+n-1)/n))
@@ -51,7 +50,7 @@ func (d Devices) Close() error {
 // An Engine serves one goroutine at a time.
 type Engine struct {
 	workers  []*worker
-	examples int
+	examples int // the most that a worker takes at once, where lanes allow
 }
 
 // New returns an engine over parameters that the client already has.
@@ -60,7 +59,11 @@ func New(ctx context.Context, g *nn.Graph, c *gradmesh.Client, d Devices) (*Engi
 	if err != nil {
 		return nil, err
 	}
-	e := &Engine{examples: cmp.Or(d.Examples, 1<<30)}
+	e := &Engine{examples: 1 << 30}
+	if d.Cached {
+		// Fewer than 512 would pack each weight matrix for too little work.
+		e.examples = min(max(512, 1<<20/g.Width), 2048)
+	}
 	for _, dev := range d.List {
 		e.workers = append(e.workers, &worker{pass: g.NewPass(dev), params: params})
 	}

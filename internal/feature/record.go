@@ -7,8 +7,10 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"unsafe"
 
 	"github.com/gradmesh/gradmesh/internal/data"
+	"github.com/gradmesh/gradmesh/internal/kernel"
 )
 
 // A record is one encoded example in one piece, to be cached, shuffled and
@@ -236,6 +238,12 @@ func (e *Encoder) Gather(b *Batch, records [][]byte) error {
 	const run = 64
 	for records := range slices.Chunk(records, run) {
 		b.N += len(records)
+		// Another core wrote them, and going by column would fetch them one line at a time.
+		var starts [run]*float32
+		for i, r := range records {
+			starts[i] = (*float32)(unsafe.Pointer(&r[0]))
+		}
+		kernel.Prefetch(starts[:len(records)], e.recordBytes)
 		for _, r := range records {
 			b.Labels, b.Weights = append(b.Labels, getFloat(r)), append(b.Weights, getFloat(r[4:]))
 		}

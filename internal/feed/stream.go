@@ -8,7 +8,7 @@ import (
 )
 
 // batchesAhead are made before they are asked for.
-const batchesAhead = 8
+const batchesAhead = 4
 
 // Stream gives batches that other goroutines make ahead of time. One goroutine may use it.
 type Stream struct {

@@ -67,12 +67,14 @@ func (j *Job) Resolve(f Facts) (*nn.Graph, error) {
 
 func (j *Job) resolveTraining(f Facts) error {
 	t := &j.Training
-	batch := 256
+	// A larger batch repeats more ids, and so costs less for each example. But
+	// hidden layers need their number of steps.
+	batch, large, shallow := 256, f.Records == 0 || f.Records > 1<<20, j.Model.Layers == nil && !presets[j.PresetFor(f.Spec)].deep
 	switch {
-	case f.Records == 0 || f.Records > 1<<20 && f.Records <= 1<<25:
-		batch = 1024
-	case f.Records > 1<<25:
+	case large && shallow || f.Records > 1<<25:
 		batch = 4096
+	case large:
+		batch = 1024
 	case f.Records < 1<<13:
 		batch = 64
 	}

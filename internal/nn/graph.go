@@ -16,6 +16,7 @@ import (
 // share it.
 type Graph struct {
 	Params  []*Param // in order of first use
+	Width   int      // of all the layers' outputs together
 	nodes   []node   // each after its inputs; the last gives the scores
 	lookups []*lookup
 	loss    device.Loss
@@ -178,7 +179,7 @@ func (b *builder) place(i int) error {
 	if err = cmp.Or(err, size("the width of its output", out.width)); err != nil {
 		return fail(err)
 	}
-	n.run, b.placed[i] = run, len(b.nodes)
+	n.run, b.placed[i], b.Width = run, len(b.nodes), b.Width+out.width
 	b.nodes, b.shapes = append(b.nodes, n), append(b.shapes, out)
 	return nil
 }

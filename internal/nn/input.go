@@ -133,6 +133,10 @@ func (p *Pass) picked(param *Param) *value {
 			if param.scale != 1 {
 				p.dev.Map(s.picked.grad, scaled(s.picked.grad, param.scale))
 			}
+			if param.Cols == 1 { // for Train to scatter
+				s.grad = p.dev.Download(s.picked.grad)
+				return
+			}
 			grad := p.dev.New(len(plan.ids), param.Cols)
 			p.dev.Gather(grad, s.picked.grad, plan.backward, 1, false)
 			s.grad = p.dev.Download(grad)

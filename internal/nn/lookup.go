@@ -8,10 +8,11 @@ import (
 )
 
 // A lookup is the way that a parameter's layers pick its rows. Parameters with
-// the same lookup, as an FM's weights and vectors have, share one plan.
+// the same lookup share one plan.
 type lookup struct {
 	reads []read
 	bound uint64 // of ids; zero for none
+	wide  bool   // some parameter has more than one number a row
 }
 
 // A read is one layer's part of a lookup.
@@ -35,9 +36,12 @@ func (b *builder) shareLookups() {
 		if !p.ByRow() {
 			continue
 		}
-		l := &lookup{p.reads, p.Rows}
-		if p.lookup = slices.IndexFunc(b.lookups, func(o *lookup) bool { return reflect.DeepEqual(o, l) }); p.lookup < 0 {
-			p.lookup, b.lookups = len(b.lookups), append(b.lookups, l)
+		same := func(l *lookup) bool { return l.bound == p.Rows && reflect.DeepEqual(l.reads, p.reads) }
+		if p.lookup = slices.IndexFunc(b.lookups, same); p.lookup < 0 {
+			p.lookup, b.lookups = len(b.lookups), append(b.lookups, &lookup{reads: p.reads, bound: p.Rows})
+		}
+		if p.Cols > 1 {
+			b.lookups[p.lookup].wide = true
 		}
 	}
 }

@@ -122,6 +122,11 @@ var testGraphs = map[string]string{
 		name: f, type: embedding, columns: [a, b], dim: 2, share: t
 		name: g, type: embedding, columns: [a, b], dim: 2, pool: all, scale: 0.5
 		name: top, type: concat, inputs: [e, f, g]`,
+	"narrow": `name: e, type: embedding, columns: [a, bag], dim: 1, pool: all, share: t
+		name: f, type: embedding, columns: [sack, b], dim: 1, share: t
+		name: g, type: embedding, columns: [a, b], dim: 1, scale: 0.7
+		name: h, type: numeric, columns: [x, y], dim: 1
+		name: top, type: concat, inputs: [e, f, g, h]`,
 	"numeric": `name: v, type: numeric, columns: [x, y], dim: 2
 		name: n, type: numeric, columns: [y]
 		name: i, type: vector, columns: [image], width: 5
@@ -194,7 +199,10 @@ func TestGradientsAgreeWithFiniteDifferences(t *testing.T) {
 }
 
 func TestARunOfLanesGivesTheTreeSumOfItsLanes(t *testing.T) {
-	b, lanes := randomBatch(40), []int32{0, 5, 5, 12, 20, 21, 30, 34, 40}
+	b, lanes := randomBatch(200), make([]int32, 129)
+	for l := range lanes {
+		lanes[l] = int32(l * l * b.N / 128 / 128) // from none to four examples
+	}
 	eachGraph(t, func(t *testing.T, p *Pass) {
 		var tree func(lanes []int32) map[cell]float32
 		tree = func(lanes []int32) map[cell]float32 {
@@ -310,5 +318,27 @@ func TestFaultsThatNeedTheData(t *testing.T) {
 	p := newPass(t, "name: e, type: embedding, columns: [id], dim: 1, rows: 2", feature.Binary)
 	if _, err := p.Score(&mapStore{}, randomBatch(9), 0, 9); err == nil || !strings.Contains(err.Error(), "only 2 rows") {
 		t.Errorf("an id past the bound gave %v", err)
+	}
+}
+
+func TestNumberingGivesEachDistinctIDOneNumber(t *testing.T) {
+	var d numbering
+	for seed := range uint64(200) {
+		r := rand.New(rand.NewPCG(seed, 0))
+		ids, distinct := make([]uint64, r.IntN(1+int(seed)*10)), map[uint64]bool{}
+		for i := range ids {
+			ids[i] = (r.Uint64N(1+seed*seed) - 1) << (seed % 60) // with 0 and 2^64-1
+			distinct[ids[i]] = true
+		}
+		numbers := make([]int32, len(ids))
+		d.reset(len(ids))
+		if d.number(numbers, ids); len(d.distinct()) != len(distinct) {
+			t.Fatalf("seed %d: %d numbers for %d ids", seed, len(d.distinct()), len(distinct))
+		}
+		for i, id := range ids {
+			if got := d.distinct()[numbers[i]]; got != id {
+				t.Fatalf("seed %d: id %d has the number of %d", seed, id, got)
+			}
+		}
 	}
 }

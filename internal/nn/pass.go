@@ -23,9 +23,10 @@ var ErrLoss = errors.New("the loss is not finite")
 
 // A Pass runs a graph on one device, for one goroutine at a time.
 type Pass struct {
-	graph *Graph
-	dev   device.Device
-	plans []plan // one for each lookup
+	graph     *Graph
+	dev       device.Device
+	plans     []plan // one for each lookup
+	scattered []float32
 
 	// The rest lasts for one run.
 	store    Store
@@ -101,10 +102,15 @@ func (p *Pass) Train(s Store, b *feature.Batch, lanes []int32, noise uint64) (fl
 	for _, param := range p.graph.Params {
 		var ids []uint64
 		var counts []float32
+		grad := p.params[param.Index].grad
 		if param.ByRow() {
-			ids, counts = p.plans[param.lookup].ids, p.plans[param.lookup].counts
+			plan := &p.plans[param.lookup]
+			if ids, counts = plan.ids, plan.counts; param.Cols == 1 {
+				p.scattered = plan.scatter(p.scattered, grad, len(lanes)-1)
+				grad = p.scattered
+			}
 		}
-		if err := s.Push(param, p.params[param.Index].grad, ids, counts); err != nil {
+		if err := s.Push(param, grad, ids, counts); err != nil {
 			return loss, err
 		}
 	}

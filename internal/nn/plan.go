@@ -3,7 +3,6 @@ package nn
 import (
 	"fmt"
 	"math"
-	"slices"
 
 	"github.com/gradmesh/gradmesh/internal/feature"
 	"github.com/gradmesh/gradmesh/internal/kernel"
@@ -19,17 +18,18 @@ type plan struct {
 	forward  kernel.Picks // from the ids' rows to the outputs
 	backward kernel.Picks // and back, by lane, read and example
 
-	numbering         numbering
-	mapped            []uint64
-	places, next      []int32
-	outputOf, example []int32 // of each pick, forward and backward
+	mapped                 []uint64
+	numbering              numbering
+	places, next, outputOf []int32
+	spare                  []float32 // all zeros between uses
 }
 
 // A span is one read's share of a plan.
 type span struct {
 	firstRow, rows int // among the outputs
 	firstPick      int32
-	items          items // its picks by example and by lane, from firstPick
+	items          items   // its picks by example and by lane, from firstPick
+	outputLanes    []int32 // where each lane starts among the outputs
 }
 
 // sized returns a slice of n undefined values, in s's memory if they fit. It is never nil.
@@ -63,7 +63,9 @@ func (pl *plan) fill(l *lookup, p *Pass) error {
 		}
 	}
 	if pl.ids = pl.numbering.distinct(); p.training {
-		pl.transpose(p)
+		if pl.countIDs(p); l.wide {
+			pl.sortByID(len(p.lanes) - 1)
+		}
 	}
 	return nil
 }
@@ -92,18 +94,20 @@ func (pl *plan) layOut(l *lookup, p *Pass) (picks int, err error) {
 		for e := range offsets {
 			offsets[e] += int32(e) * singles
 		}
-		lanes := s.items.lanes[:0]
+		lanes, outputLanes := s.items.lanes[:0], s.outputLanes[:0]
 		for _, e := range p.lanes {
-			lanes = append(lanes, offsets[e])
+			outputs := e * int32(len(r.columns))
+			switch r.pool {
+			case poolAll:
+				outputs = e
+			case poolNone:
+				outputs = offsets[e]
+			}
+			lanes, outputLanes = append(lanes, offsets[e]), append(outputLanes, int32(pl.outputs)+outputs)
 		}
-		*s = span{firstRow: pl.outputs, rows: p.n * len(r.columns), firstPick: int32(firstPick), items: items{offsets, lanes}}
-		switch r.pool {
-		case poolAll:
-			s.rows = p.n
-		case poolNone:
-			s.rows = picks - firstPick
-		}
-		pl.outputs += s.rows
+		end := int(outputLanes[len(outputLanes)-1])
+		*s = span{pl.outputs, end - pl.outputs, int32(firstPick), items{offsets, lanes}, outputLanes}
+		pl.outputs = end
 	}
 	return picks, nil
 }
@@ -192,77 +196,5 @@ func (pl *plan) placeBags(offsets []int32, weights []float32, mean bool) {
 			kernel.Scale(placed, placed, 1/float32(len(placed)))
 		}
 		pl.next[e] += end - first
-	}
-}
-
-// transpose sorts the picks by id, keeping the order in which they are added.
-func (pl *plan) transpose(p *Pass) {
-	f, b, picks := &pl.forward, &pl.backward, len(pl.forward.Rows)
-	starts := sized(b.Offsets, len(pl.ids)+2)
-	pl.counts = sized(pl.counts, len(pl.ids))
-	// next[u] begins as id u's first place, and ends as the next id's.
-	next, sum := starts[1:], int32(0)
-	for u, n := range pl.numbering.occurrences() {
-		next[u], pl.counts[u], sum = sum, float32(n), sum+n
-	}
-	starts[0] = 0
-	b.Offsets, b.Rows, b.Lanes = starts[:len(pl.ids)+1], sized(b.Rows, picks), sized(b.Lanes, picks)
-	if f.Weights != nil {
-		b.Weights = sized(b.Weights, picks)
-	}
-	exampleWeights := p.batch.Weights[p.first:][:p.n]
-	uneven := slices.ContainsFunc(exampleWeights, func(w float32) bool { return w != 1 })
-	pl.example = sized(pl.example, picks)
-	pl.findOutputs()
-	for lane := range len(p.lanes) - 1 {
-		for _, s := range pl.spans {
-			first, end := s.firstPick+s.items.lanes[lane], s.firstPick+s.items.lanes[lane+1]
-			if f.Weights == nil && !uneven {
-				deal(b.Rows, b.Lanes, next, f.Rows[first:end], pl.outputOf[first:end], uint16(lane))
-				continue
-			}
-			for e, pick := p.lanes[lane], first; pick < end; pick++ {
-				for pick >= s.firstPick+s.items.offsets[e+1] {
-					e++
-				}
-				at := next[f.Rows[pick]]
-				next[f.Rows[pick]]++
-				b.Rows[at], b.Lanes[at], pl.example[at] = pl.outputOf[pick], uint16(lane), e
-				if f.Weights != nil {
-					b.Weights[at] = f.Weights[pick]
-				}
-			}
-		}
-	}
-	if uneven {
-		byExample := kernel.Picks{Offsets: b.Offsets, Rows: pl.example, Lanes: b.Lanes}
-		kernel.Gather(kernel.Dense(pl.counts, len(pl.ids), 1), kernel.Dense(exampleWeights, p.n, 1), byExample, 1, false)
-	}
-}
-
-// deal is transpose's loop for picks and examples without weights.
-func deal(rows []int32, lanes []uint16, next, ids, outputs []int32, lane uint16) {
-	lanes, outputs = lanes[:len(rows)], outputs[:len(ids)]
-	for i, u := range ids {
-		at := next[u]
-		next[u], rows[at], lanes[at] = at+1, outputs[i], lane
-	}
-}
-
-// findOutputs notes the output that each pick adds to.
-func (pl *plan) findOutputs() {
-	f := &pl.forward
-	if f.Offsets == nil { // each has its own, as last time
-		for len(pl.outputOf) < len(f.Rows) {
-			pl.outputOf = append(pl.outputOf, int32(len(pl.outputOf)))
-		}
-		return
-	}
-	pl.outputOf = sized(pl.outputOf, len(f.Rows))
-	for output := range int32(pl.outputs) {
-		picks := pl.outputOf[f.Offsets[output]:f.Offsets[output+1]]
-		for i := range picks {
-			picks[i] = output
-		}
 	}
 }

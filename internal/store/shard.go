@@ -20,25 +20,30 @@ func shardOf(hash uint64) int { return int(hash >> (64 - shardBits)) }
 
 // byShard is a list of ids sorted by shard, and otherwise in their first order.
 type byShard struct {
-	ids    []uint64
-	from   []int32 // where each stood in the list
-	starts [shards + 1]int32
+	ids     []uint64
+	from    []int32 // where each stood in the list
+	starts  [shards + 1]int32
+	shardOf []uint8 // scratch
 }
 
 func (b *byShard) sort(ids []uint64) {
 	b.ids, b.from = resize(b.ids, len(ids)), resize(b.from, len(ids))
+	b.shardOf = resize(b.shardOf, len(ids))
 	var next [shards]int32
-	for _, id := range ids {
-		next[shardOf(hashOf(id))]++
+	of := b.shardOf[:len(ids)]
+	for i, id := range ids {
+		of[i] = uint8(shardOf(hashOf(id)))
+	}
+	for _, s := range of {
+		next[s%shards]++
 	}
 	for s, n := range next {
 		next[s], b.starts[s+1] = b.starts[s], b.starts[s]+n
 	}
 	sorted, from := b.ids, b.from
 	for i, id := range ids {
-		at := &next[shardOf(hashOf(id))]
-		sorted[*at], from[*at] = id, int32(i)
-		*at++
+		at := next[of[i]%shards]
+		next[of[i]%shards], sorted[at], from[at] = at+1, id, int32(i)
 	}
 }
 
@@ -58,23 +63,9 @@ type bucket struct {
 
 const bucketSlots = 5
 
-// match returns the row of id, or 0. It has no branch to mispredict.
-func (b *bucket) match(id uint64) uint32 {
-	return rowIf(b.ids[0] == id, b.rows[0]) | rowIf(b.ids[1] == id, b.rows[1]) | rowIf(b.ids[2] == id, b.rows[2]) |
-		rowIf(b.ids[3] == id, b.rows[3]) | rowIf(b.ids[4] == id, b.rows[4])
-}
-
-func rowIf(ok bool, row uint32) uint32 {
-	var mask uint32
-	if ok {
-		mask = 1
-	}
-	return row & -mask
-}
-
 // A shard is an index from ids to row numbers, and the pages that hold the
-// rows. Rows never move. The index is from half to three quarters full, which
-// comes to between 17 and 26 bytes a row, ids included.
+// rows. Rows never move. A large index is from half to three quarters full,
+// which comes to between 17 and 26 bytes a row, ids included.
 type shard struct {
 	buckets []bucket
 	slab    *slab // behind buckets; nil while they are noBuckets
@@ -103,6 +94,11 @@ func (s *shard) after(i int) int {
 
 // line returns a bucket's address in the form that Prefetch takes.
 func (s *shard) line(i int) *float32 { return (*float32)(unsafe.Pointer(&s.buckets[i])) }
+
+// lineAfter is line of after, for a bucket known by its address.
+func (s *shard) lineAfter(line *float32) *float32 {
+	return s.line(s.after(int((uintptr(unsafe.Pointer(line)) - uintptr(unsafe.Pointer(&s.buckets[0]))) / lineBytes)))
+}
 
 // enter adds an id that the index does not have, and has room for.
 func (s *shard) enter(id uint64, row uint32) {
@@ -145,4 +141,17 @@ func floats(place *float32, offset, n int) []float32 {
 
 func float(place *float32, offset int) *float32 {
 	return (*float32)(unsafe.Add(unsafe.Pointer(place), 4*offset))
+}
+
+// nextRoom returns the rows that a full index grows to. Moving an index costs
+// more than using it, so it grows fast while the whole table's are under 150 MB
+// and what they waste matters little.
+func nextRoom(room int) int {
+	switch {
+	case room < 1<<15:
+		return max(8, 4*room)
+	case room < 1<<17:
+		return 2 * room
+	}
+	return room + room/2
 }

@@ -3,7 +3,6 @@ package store
 import (
 	"math/bits"
 	"sync"
-	"unsafe"
 
 	"github.com/gradmesh/gradmesh/internal/kernel"
 	"github.com/gradmesh/gradmesh/internal/parallel"
@@ -68,7 +67,7 @@ func newTable(r param.Record, rule *update.Rule, threads int) *table {
 	t.pageShift = uint(bits.Len(uint(max(1, pageBytes/4/len(t.blank)))) - 1)
 	t.batch = min(max(1, batchValues/t.dim), maxBatchRows)
 	for i := range t.shards {
-		t.shards[i].buckets = noBuckets
+		t.shards[i].buckets, t.shards[i].pages = noBuckets, []*float32{&t.blank[0]}
 		if share := r.Rows / shards; share > 0 {
 			t.shards[i].grow(&t.indexes, share+share/16+1)
 		}
@@ -81,19 +80,13 @@ func (t *table) free() {
 	t.pages.free()
 }
 
-// place returns where a shard keeps a row.
-func (t *table) place(s *shard, row uint32) *float32 {
-	i, shift := int(row-1), t.pageShift&63
-	return float(s.pages[i>>shift], i&(1<<shift-1)*len(t.blank))
-}
-
 // add makes room for the row of an id that the table does not hold.
 func (t *table) add(id uint64) *float32 {
 	s := &t.shards[shardOf(hashOf(id))]
 	if s.rows == s.room {
-		s.grow(&t.indexes, max(15, s.room+s.room/2))
+		s.grow(&t.indexes, nextRoom(s.room))
 	}
-	if s.rows == len(s.pages)<<t.pageShift {
+	if s.rows == (len(s.pages)-1)<<t.pageShift {
 		page, _ := t.pages.take(4 * len(t.blank) << t.pageShift)
 		s.pages = append(s.pages, &viewAs[float32](page)[0])
 	}
@@ -116,10 +109,9 @@ func (t *table) start(place *float32, id uint64) {
 // A tableBench is one thread's working memory for a batch of rows.
 type tableBench struct {
 	places  [maxBatchRows]*float32
-	probes  [maxBatchRows]probe
-	buckets [maxBatchRows]*float32 // of the probes
-	rows    []float32              // stand-ins for rows that a reader may not create or change
-	missing []int32                // positions in the batch
+	search  search
+	rows    []float32 // stand-ins for rows that a reader may not create or change
+	missing []int32   // positions in the batch
 	stale   []*float32
 	ids     []uint64
 	arrays  [1 + update.MaxSlots][]float32
@@ -128,47 +120,7 @@ type tableBench struct {
 	group   group
 }
 
-// A probe is the search for one id of a batch.
-type probe struct {
-	at, shard int32
-	bucket    int
-}
-
 var tableBenches = sync.Pool{New: func() any { return new(tableBench) }}
-
-// locate returns the place of each id's row, and starts fetching its first
-// numbers. It lists the ids without a row in b.missing, and gives them the
-// blank row, which must not be written.
-func (t *table) locate(b *tableBench, ids []uint64, numbers int) []*float32 {
-	places, probes, buckets := b.places[:len(ids)], b.probes[:len(ids)], b.buckets[:len(ids)]
-	for i, id := range ids {
-		hash := hashOf(id)
-		s := &t.shards[shardOf(hash)]
-		home := s.home(hash)
-		probes[i], buckets[i] = probe{int32(i), int32(shardOf(hash)), home}, s.line(home)
-	}
-	b.missing = b.missing[:0]
-	// The few ids that spilled out of a bucket go round again.
-	for len(probes) > 0 {
-		kernel.Prefetch(buckets[:len(probes)], 1)
-		spilled := 0
-		for k, p := range probes {
-			s, bucket := &t.shards[p.shard&(shards-1)], (*bucket)(unsafe.Pointer(buckets[k]))
-			if row := bucket.match(ids[p.at]); row != 0 {
-				places[p.at] = t.place(s, row)
-			} else if bucket.spilled {
-				p.bucket = s.after(p.bucket)
-				probes[spilled], buckets[spilled] = p, s.line(p.bucket)
-				spilled++
-			} else {
-				places[p.at], b.missing = &t.blank[0], append(b.missing, p.at)
-			}
-		}
-		probes = probes[:spilled]
-	}
-	kernel.Prefetch(places, 4*numbers)
-	return places
-}
 
 // view returns the rows of a batch as they are now, without changing the table.
 func (t *table) view(b *tableBench, ids []uint64, numbers int, unseenAsZero bool) []*float32 {
