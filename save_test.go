@@ -2,8 +2,11 @@ package gradmesh_test
 
 import (
 	"bytes"
+	"crypto/sha256"
+	"encoding/binary"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"os"
@@ -86,19 +89,14 @@ func TestTrainingGoesOnExactlyAfterLoad(t *testing.T) {
 	}
 }
 
-func TestDigestSeesValuesAndIDsButNotTheSignOfZero(t *testing.T) {
-	digest := func(name string, id gradmesh.ID, grad, value float32) string {
-		c := open(t, gradmesh.Options{})
-		must(c.Tensor(ctx, name, gradmesh.TensorSpec{Shape: []int{1}, Values: []float32{value}, Optimizer: descend}))
-		check(t, must(c.Table(ctx, "t", gradmesh.TableSpec{Dim: 1, Optimizer: descend})).Push(ctx, []gradmesh.ID{id}, []float32{grad}))
-		return must(c.Digest(ctx))
-	}
-	base := digest("w", 1, 1, 0)
-	if slices.Contains([]string{digest("x", 1, 1, 0), digest("w", 2, 1, 0), digest("w", 1, 2, 0), digest("w", 1, 1, 1e-45)}, base) {
-		t.Error("different models share a digest")
-	}
-	if digest("w", 1, 1, float32(math.Copysign(0, -1))) != base {
-		t.Error("-0 and +0 differ")
+func TestDigestIsSHA256OfTheValuesByNameAndID(t *testing.T) {
+	c := open(t, gradmesh.Options{})
+	must(c.Tensor(ctx, "w", gradmesh.TensorSpec{Shape: []int{2}, Values: []float32{float32(math.Copysign(0, -1)), 1e-45}, Optimizer: descend}))
+	check(t, must(c.Table(ctx, "t", gradmesh.TableSpec{Dim: 1, Optimizer: descend})).Push(ctx, []gradmesh.ID{1 << 63, 5}, []float32{-2, -1}))
+	check(t, must(c.Table(ctx, "u", gradmesh.TableSpec{Dim: 1, Rows: 3, Optimizer: descend})).Push(ctx, []gradmesh.ID{1}, []float32{-3}))
+	values := must(binary.Append(nil, binary.LittleEndian, []float32{1, 2, 0, 3, 0, 0, 1e-45}))
+	if got, want := must(c.Digest(ctx)), fmt.Sprintf("%x", sha256.Sum256(values)); got != want {
+		t.Errorf("digest %s, want %s", got, want)
 	}
 }
 

@@ -68,7 +68,7 @@ func TestAFormat1ModelPredictsAsItDid(t *testing.T) {
 		})
 	}
 	wg.Wait()
-	if got := m.Digest(); got != "35b0969c85553324bc7a5840a67e0832e909a733574447c4ed8e29c36b564af3" {
+	if got := m.Digest(); got != "5981622832c800a1fa78a77a5d6b7552772c6bc5ce74021ae44010d097cce850" {
 		t.Errorf("digest %s", got)
 	}
 }

@@ -40,7 +40,7 @@ type array struct {
 	perRow   bool
 	offset   int64 // in the file, of the current block
 	checksum *xxh3.Hasher
-	digest   hash.Hash // of ids and values only
+	digest   hash.Hash // of the values only
 
 	// The current block's share, and the same memory as bytes.
 	floats []float32 // nil for the ids
@@ -52,7 +52,8 @@ const (
 	valuesName = "values"
 )
 
-func newPart(r param.Record) *part {
+// newPart returns a part whose pass adds its values to d.
+func newPart(r param.Record, d digest) *part {
 	p := &part{record: r}
 	var entries []string
 	add := func(name string, perRow bool) *array {
@@ -76,9 +77,9 @@ func newPart(r param.Record) *part {
 		return a
 	}
 	if r.Bound() == 0 {
-		add(idsName, true).digest = sha256.New()
+		add(idsName, true)
 	}
-	add(valuesName, false).digest = sha256.New()
+	add(valuesName, false).digest = d
 	for _, slot := range update.New(r.Optimizer, r.Dim()).Slots() {
 		add(slot.Name, slot.PerRow)
 	}
@@ -165,24 +166,9 @@ func (a *array) absorb() {
 	}
 }
 
-// A digest is SHA-256 over one entry for each parameter, in name order.
+// A digest is SHA-256 over the values of each parameter, in name order.
 type digest struct{ hash.Hash }
 
 func newDigest() digest { return digest{sha256.New()} }
-
-// add takes in a part whose pass is complete.
-func (d digest) add(p *part) {
-	r := &p.record
-	entry := binary.LittleEndian.AppendUint64(nil, uint64(len(r.Name)))
-	entry = append(entry, r.Name...)
-	entry = binary.LittleEndian.AppendUint64(entry, uint64(r.Rows))
-	entry = binary.LittleEndian.AppendUint64(entry, uint64(r.Dim()))
-	for _, a := range p.arrays {
-		if a.digest != nil {
-			entry = a.digest.Sum(entry)
-		}
-	}
-	d.Write(entry)
-}
 
 func (d digest) String() string { return hex.EncodeToString(d.Sum(nil)) }

@@ -25,11 +25,10 @@ func Read(ctx context.Context, dir string, threads int, open func(param.Record) 
 	defer closeAll(files)
 	d := newDigest()
 	for i := range m.Parameters {
-		r := reader{entry: &m.Parameters[i], part: newPart(m.Parameters[i].Record), file: files[i]}
+		r := reader{entry: &m.Parameters[i], part: newPart(m.Parameters[i].Record, d), file: files[i]}
 		if err := r.read(ctx, threads, open); err != nil {
 			return nil, err
 		}
-		d.add(r.part)
 	}
 	if d.String() != m.Digest {
 		return nil, corrupt(ManifestName, "its digest is %s, but that of the parts is %s", m.Digest, d)

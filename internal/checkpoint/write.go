@@ -26,11 +26,10 @@ type Source interface {
 func Digest(ctx context.Context, sources []Source, threads int) (string, error) {
 	d := newDigest()
 	for _, s := range sources {
-		p := newPart(s.Open())
+		p := newPart(s.Open(), d)
 		if err := p.drain(ctx, s, threads, func(*array) error { return nil }); err != nil {
 			return "", err
 		}
-		d.add(p)
 	}
 	return d.String(), nil
 }
@@ -89,12 +88,11 @@ type writer struct {
 func (w *writer) writeModel(ctx context.Context, m *Manifest, sources []Source) error {
 	d := newDigest()
 	for i, s := range sources {
-		p := newPart(s.Open())
+		p := newPart(s.Open(), d)
 		entry, err := w.writePart(ctx, i, p, s)
 		if err != nil {
 			return fmt.Errorf("parameter %q at step %d: %w", p.record.Name, p.record.Version, err)
 		}
-		d.add(p)
 		m.Parameters, m.Step = append(m.Parameters, entry), max(m.Step, entry.Version)
 	}
 	m.Digest = d.String()
