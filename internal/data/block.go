@@ -50,8 +50,11 @@ type Header struct {
 	Columns []Column
 	Label   string   // the label's column, if the format has a place for it
 	Notes   []string // guesses that the user should hear of
+	// Suspect is the first line of a file read as having no header, if that line looks like one.
+	Suspect []string
 
 	delimiter byte
+	doubled   bool // it takes two of the delimiter to end a cell
 	quotes    bool
 }
 

@@ -24,9 +24,12 @@ func (b *Block) splitDelimited() {
 		end := pos + bytes.IndexByte(text[pos:], '\n')
 		inQuotes := quoted && bytes.IndexByte(text[pos:end], '"') >= 0
 		var err error
-		if inQuotes {
+		switch {
+		case inQuotes:
 			end, lines, err = b.splitQuoted(pos)
-		} else {
+		case h.doubled:
+			b.cells = splitDoubled(b.cells, text, pos, end)
+		default:
 			b.cells = splitPlain(b.cells, text, pos, end, h.delimiter)
 		}
 		cells := b.cells[first:]
@@ -64,6 +67,15 @@ func splitPlain(cells []span, text []byte, start, end int, delimiter byte) []spa
 		}
 	}
 	return append(cells, span{uint32(start), uint32(end)})
+}
+
+// splitDoubled appends the cells of text[start:end], which lie between double colons.
+func splitDoubled(cells []span, text []byte, start, end int) []span {
+	for cell := range bytes.SplitSeq(text[start:end], []byte(doubleColon)) {
+		cells = append(cells, span{uint32(start), uint32(start + len(cell))})
+		start += len(cell) + len(doubleColon)
+	}
+	return cells
 }
 
 // matchMask sets bit i where text[i] is c. Taking the delimiters from a mask

@@ -40,6 +40,12 @@ func OpenLike(paths []string, f Format, fits func(*Header) error) (*Files, error
 		if err != nil && fits != nil {
 			h, size, err = readHeader(name, Format{Header: f.Header}, fits)
 		}
+		if err != nil && fits != nil && f.Header != nil && !*f.Header {
+			// A header may give the columns their positional names.
+			if named, n, refusal := readHeader(name, Format{Header: new(true)}, fits); refusal == nil {
+				h, size, err = named, n, nil
+			}
+		}
 		if errors.Is(err, errEmpty) && len(names) > 1 {
 			files.Notes = append(files.Notes, err.Error())
 			continue

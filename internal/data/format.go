@@ -9,11 +9,14 @@ const (
 	IDX    = "idx"
 )
 
+// doubleColon is the one delimiter of two characters, as in MovieLens. It knows no quoting.
+const doubleColon = "::"
+
 // Format says how files are written. What is left empty is recognised from
 // each file's content. All but Name concern CSV and TSV alone.
 type Format struct {
 	Name      string `json:"name,omitempty"      yaml:"name,omitempty"`
-	Delimiter string `json:"delimiter,omitempty" yaml:"delimiter,omitempty"` // one ASCII character, `\t` or "tab"
+	Delimiter string `json:"delimiter,omitempty" yaml:"delimiter,omitempty"` // one ASCII character, `\t`, "tab" or "::"
 	Header    *bool  `json:"header,omitempty"    yaml:"header,omitempty"`
 	Quotes    *bool  `json:"quotes,omitempty"    yaml:"quotes,omitempty"`  // whether " encloses a cell
 	Decimal   string `json:"decimal,omitempty"   yaml:"decimal,omitempty"` // "." or ","
@@ -31,7 +34,13 @@ func (f Format) Check() error {
 		return SettingErrorf("unknown format %q: want csv, tsv, libsvm, libffm or idx", f.Name)
 	}
 	if d := f.delimiter(); f.Delimiter != "" && (d == 0 || d >= 0x80 || d == '"' || d == '\n' || d == '\r') {
-		return SettingErrorf("delimiter %q: want tab, or one ASCII character that is no quote or line end", f.Delimiter)
+		return SettingErrorf("delimiter %q: want tab, ::, or one ASCII character that is no quote or line end", f.Delimiter)
+	}
+	if f.Name == TSV && f.delimiter() != '\t' {
+		return SettingErrorf("format tsv has tabs between its cells, but the delimiter is %q; make it tab, or the format csv", f.Delimiter)
+	}
+	if f.Delimiter == doubleColon && f.Quotes != nil && *f.Quotes {
+		return SettingErrorf("the delimiter :: cannot be used with quotes")
 	}
 	if f.Decimal != "" && f.Decimal != "." && f.Decimal != "," {
 		return SettingErrorf(`decimal mark %q: want "." or ","`, f.Decimal)
@@ -39,10 +48,10 @@ func (f Format) Check() error {
 	return nil
 }
 
-// delimiter returns the delimiter that f states, or 0.
+// delimiter returns the character of the delimiter that f states, or 0.
 func (f Format) delimiter() byte {
 	switch {
-	case len(f.Delimiter) == 1:
+	case len(f.Delimiter) == 1, f.Delimiter == doubleColon:
 		return f.Delimiter[0]
 	case f.Delimiter == `\t`, f.Delimiter == "tab", f.Delimiter == "" && f.Name == TSV:
 		return '\t'

@@ -112,6 +112,11 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		{name: "semicolons", text: "y;a\n1;x\n0;z\n", want: clean},
 		{name: "tabs", text: "y\ta\n1\tx\n0\tz\n", want: clean},
 		{name: "stated delimiter", text: "y a\n1 x\n0 z\n", format: Format{Delimiter: " "}, want: clean},
+		{name: "double colons", text: "1::a: b::\"\n0::::x\n", want: "c1|c2|c3 / 1:1|a: b|\" / 2:0||x"},
+		{name: "stated double colons", text: "y::a\n1::x\n0::z\n", format: Format{Delimiter: "::"}, want: clean},
+		{name: "stated colon", text: "y:a\n1:x\n0:z\n", format: Format{Delimiter: ":"}, want: clean},
+		{name: "double colons in a cell", text: "1,fe80::1\n0,::1\n", want: "c1|c2 / 1:1|fe80::1 / 2:0|::1"},
+		{name: "wide title", text: "Sales, March\ny,a,b\n1,x,2\n0,z,4\n", want: "y|a|b / 3:1|x|2 / 4:0|z|4"},
 		{name: "padding", text: "y , a\n1, \"x\" \n 0,\u00a0z\u00a0\n", want: clean},
 		{name: "quoted TSV", text: "\"y\"\t\"a\"\n1\t\"x\"\n0\t\"z\"\n", want: clean},
 		{name: "blank lines", text: "\ny,a\n \n1,x\n,,,\n0,z\n\n", want: "y|a / 4:1|x / 6:0|z"},
@@ -185,7 +190,15 @@ func TestEndlessLineIsRefused(t *testing.T) {
 
 func TestUnsupportedSettingsAreRefused(t *testing.T) {
 	path := write(t, filepath.Join(t.TempDir(), "f"), "y,a\n")
-	for _, f := range []Format{{Name: "arff"}, {Delimiter: "::"}, {Delimiter: `"`}, {Decimal: "'"}, {Name: LibSVM, Delimiter: ","}} {
+	for _, f := range []Format{
+		{Name: "arff"},
+		{Delimiter: "||"},
+		{Delimiter: `"`},
+		{Decimal: "'"},
+		{Name: LibSVM, Delimiter: ","},
+		{Name: TSV, Delimiter: ","},
+		{Delimiter: "::", Quotes: new(true)},
+	} {
 		if _, err := Open([]string{path}, f); !errors.Is(err, ErrSetting) {
 			t.Errorf("%+v: got %v", f, err)
 		}

@@ -28,8 +28,7 @@ func (h *Header) recognise(head []byte) (skip int64, err error) {
 	}
 	first := 0
 	if !h.Positional() {
-		// Titles and export details fill few of the cells that the table has.
-		first = max(0, slices.IndexFunc(rows, func(r Row) bool { return 2*filled(&r) > width }))
+		first = afterTitles(rows, width)
 	}
 	if f.Header == nil {
 		f.Header = new(!looksLikeData(&rows[first], rows[first+1:]))
@@ -45,12 +44,28 @@ func (h *Header) recognise(head []byte) (skip int64, err error) {
 		for i := range width {
 			h.Columns = append(h.Columns, Column{Name: PositionalName(i)})
 		}
+		if rows[0].Len() == width && namesNumbers(&rows[0], rows[1:]) {
+			for j := range rows[0].Len() {
+				h.Suspect = append(h.Suspect, string(rows[0].Cell(j)))
+			}
+		}
 		return 0, nil
 	}
 	if first > 0 {
 		h.note(rows[first].Line, "taken as the header; what stands above it is left out")
 	}
 	return h.readNames(&rows[first], rows[first+1:])
+}
+
+// afterTitles returns the first row of the table. Titles and export details fill
+// few of its cells, or else have another width and stand above a clear header.
+func afterTitles(rows []Row, width int) int {
+	first := max(0, slices.IndexFunc(rows, func(r Row) bool { return 2*filled(&r) > width }))
+	full := slices.IndexFunc(rows, func(r Row) bool { return r.Len() == width && filled(&r) == width })
+	if full > first && rows[first].Len() != width && namesNumbers(&rows[full], rows[full+1:]) {
+		return full
+	}
+	return first
 }
 
 // PositionalName names column i, from 0, of a file that has no header.
@@ -63,7 +78,7 @@ func (h *Header) note(line int64, text string) {
 // chooseDelimiter takes the delimiter that gives the most rows one width, and
 // returns the rows of head and that width.
 func (h *Header) chooseDelimiter(head []byte) (rows []Row, width int, err error) {
-	candidates := []byte("\t;,|")
+	candidates := []byte("\t;,|:")
 	if d := h.Format.delimiter(); d != 0 {
 		candidates = []byte{d}
 	}
@@ -72,6 +87,12 @@ func (h *Header) chooseDelimiter(head []byte) (rows []Row, width int, err error)
 		trial := Header{Path: h.Path, delimiter: d, quotes: h.Format.Name == CSV || h.Format.Name == "" && d != '\t' || startsQuoted(head)}
 		if h.Format.Quotes != nil {
 			trial.quotes = *h.Format.Quotes
+		}
+		if trial.doubled = d == ':' && h.Format.Delimiter != ":"; trial.doubled {
+			if h.Format.Quotes != nil && *h.Format.Quotes {
+				continue
+			}
+			trial.quotes = false
 		}
 		b := Block{Header: &trial, line: 1, text: slices.Clone(head[:trial.lastRecordEnd(head)])}
 		b.splitDelimited()
@@ -85,7 +106,7 @@ func (h *Header) chooseDelimiter(head []byte) (rows []Row, width int, err error)
 		}
 		if score > best {
 			best, rows, width, err = score, b.Rows, w, b.err
-			h.delimiter, h.quotes = d, trial.quotes
+			h.delimiter, h.doubled, h.quotes = d, trial.doubled, trial.quotes
 		}
 	}
 	f := &h.Format
@@ -93,7 +114,9 @@ func (h *Header) chooseDelimiter(head []byte) (rows []Row, width int, err error)
 	if h.delimiter == '\t' {
 		f.Name, f.Delimiter = TSV, ""
 	}
-	if h.quotes != (f.Name == CSV) {
+	if h.doubled {
+		f.Delimiter = doubleColon
+	} else if h.quotes != (f.Name == CSV) {
 		f.Quotes = new(h.quotes)
 	}
 	switch {
@@ -172,6 +195,34 @@ func looksLikeData(first *Row, below []Row) bool {
 		}
 	}
 	return votes > 0
+}
+
+// namesNumbers is true of a row that can hardly be data: no cell is a number or
+// occurs again below, and some of the words head nothing but numbers.
+func namesNumbers(top *Row, below []Row) bool {
+	const enoughNumbers = 4
+	headed := 0
+	for j := range top.Len() {
+		name := top.Cell(j)
+		if len(name) == 0 {
+			continue
+		}
+		if isNumber(name) || slices.ContainsFunc(below, func(r Row) bool { return bytes.Equal(r.Cell(j), name) }) {
+			return false
+		}
+		numbers, values := 0, 0
+		for i := range below {
+			if cell := below[i].Cell(j); len(cell) > 0 {
+				if values++; isNumber(cell) {
+					numbers++
+				}
+			}
+		}
+		if numbers == values {
+			headed += numbers
+		}
+	}
+	return headed >= enoughNumbers
 }
 
 // hasDecimalCommas is true if some number can only be read with a decimal comma

@@ -53,6 +53,12 @@ func (b *Binding) Select(items []string) (places []int, columns []string, err er
 }
 
 func bind(h *data.Header, spec Spec, fileColumns int, p Purpose) (*Binding, error) {
+	// Such a line would get a prediction, and its names do not say which column is which.
+	if p != Training && len(h.Suspect) > 0 && !slices.ContainsFunc(h.Suspect, isMarker) {
+		return nil, fmt.Errorf("%s: the first line looks like a header (%s), but the training data had none; "+
+			"remove it and keep the training order of the columns, or name them c1, c2 and so on by their places in training",
+			h.Path, list(h.Suspect[:min(len(h.Suspect), 3)]))
+	}
 	if h.Positional() && fileColumns > 0 && len(h.Columns) != fileColumns {
 		var err error
 		if h, err = withoutTargets(h, spec, fileColumns); err != nil {
@@ -96,6 +102,9 @@ func bind(h *data.Header, spec Spec, fileColumns int, p Purpose) (*Binding, erro
 	}
 	return b, nil
 }
+
+// isMarker is true of a word for a missing value, which may stand above numbers in data too.
+func isMarker(cell string) bool { return cell != "" && parse([]byte(cell)).class == missing }
 
 // withoutTargets names the columns of a file that has no header and, unlike the
 // training file, no label and no weight.

@@ -34,6 +34,12 @@ func (s *Sample) Fit(sawAll bool, threads int) (*Fit, error) {
 	if err != nil {
 		return nil, err
 	}
+	if slices.Contains(s.bad, false) && slices.Max(s.weights) == 0 {
+		if sawAll && int64(len(s.weights)) == s.rows {
+			return nil, fmt.Errorf("column %q: every weight is 0, so there is nothing to learn", s.spec.Weight)
+		}
+		warnings = append(warnings, fmt.Sprintf("column %q: every weight in the sample is 0", s.spec.Weight))
+	}
 	columns := s.spec.Columns
 	labels := s.encodeLabels()
 	targets := s.targets(labels)

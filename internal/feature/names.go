@@ -51,9 +51,13 @@ func (n names) find(name string) int {
 	return found
 }
 
+const delimiterAdvice = "; does it need --delimiter?"
+
 func (n names) absent(name string) error {
 	h := n.header
 	switch {
+	case h.Positional() && len(h.Columns) == 1:
+		return fmt.Errorf("%s: no column %q: each line is read as one cell%s", h.Path, name, delimiterAdvice)
 	case h.Positional():
 		return fmt.Errorf("%s: no column %q: the file is read as having no header, so its columns are c1 to %s",
 			h.Path, name, h.Columns[len(h.Columns)-1].Name)
@@ -66,7 +70,9 @@ func (n names) absent(name string) error {
 	}
 	advice := ""
 	if len(all) == 1 && h.Format.Name != data.IDX {
-		advice = "; does it need --delimiter?"
+		advice = delimiterAdvice
+	} else if slices.ContainsFunc(all, isInteger) {
+		advice = "; if that line is data, put a header above it"
 	}
 	return fmt.Errorf("%s: no column %q among %s%s", h.Path, name, list(all), advice)
 }
@@ -97,6 +103,9 @@ func (n names) one(item string) (int, error) {
 		return 0, data.SettingErrorf("%w", n.absent(item))
 	}
 	if columns := n.header.Columns; position < 1 || position > len(columns) {
+		if len(columns) == 1 && n.header.Format.Name != data.IDX {
+			return 0, data.SettingErrorf("%s: no column %d: each line is read as one cell%s", n.header.Path, position, delimiterAdvice)
+		}
 		return 0, data.SettingErrorf("%s: no column %d: there are %d, counted from 1", n.header.Path, position, len(columns))
 	}
 	if n.header.Columns[position-1].Name == "" {

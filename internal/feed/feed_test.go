@@ -228,6 +228,21 @@ func TestBadInputSaysWhereAndWhy(t *testing.T) {
 	}
 }
 
+func TestUselessFilesNameTheCause(t *testing.T) {
+	for _, c := range []struct {
+		text string
+		spec feature.Spec
+		want string
+	}{
+		{"y,w,x\n0,0,1\n1,0,2\n", feature.Spec{Label: "y", Weight: "w"}, `column "w": every weight is 0`},
+		{"7 20 0\n8 30 1\n", feature.Spec{Label: "3"}, "does it need --delimiter?"},
+	} {
+		if _, err := Open(t.Context(), Config{Train: files(t, c.text), Spec: c.spec}); err == nil || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%q: got %v, want %s", c.text, err, c.want)
+		}
+	}
+}
+
 func TestEachFormatGivesItsBatch(t *testing.T) {
 	images := filepath.Join(t.TempDir(), "images-idx3")
 	check(t, os.WriteFile(images, []byte("\x00\x00\x08\x02\x00\x00\x00\x02\x00\x00\x00\x05\x00\x02\x00\x02\x00\x02\x02\x00\x00\x02"), 0o644))

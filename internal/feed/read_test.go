@@ -21,12 +21,17 @@ func TestPredictionFilesMayBeSavedOtherwise(t *testing.T) {
 				"city\tunit_price\nRome\t1.5\nOslo\t3\n",
 				"Export\nUnit Price;more;CITY;y\n1,5;a;Rome;unknown\n3,0;b;Oslo;\n;;;\n",
 			},
-			refused: map[string]string{"y,city\n0,Rome\n": `no column "unit_price"`},
+			refused: map[string]string{"y,city\n0,Rome\n": `no column "unit_price"`, "0,1,1.5,Rome\n": "put a header above it"},
 		},
 		{
 			train: "1.5\t0\tRome\n3\t1\tOslo\n", spec: feature.Spec{Label: "2"},
 			same:    []string{"1.5\tRome\n3\tOslo\n", "1.5,1,Rome\n3,1,Oslo\n"},
 			refused: map[string]string{"7\t1.5\t0\tRome\n": "has 4 columns and no header; the training data had 3"},
+		},
+		{
+			train: "7::20::0\n8::30::1\n", spec: feature.Spec{Label: "3"},
+			same:    []string{"7,20\n8,30\n", "c2,c1\n20,7\n30,8\n"},
+			refused: map[string]string{"user,item\n7,20\n8,30\n": `looks like a header ("user", "item")`},
 		},
 		{
 			train:   "0 1:1 2:3\n1 4:1\n",
@@ -57,6 +62,17 @@ func TestPredictionFilesMayBeSavedOtherwise(t *testing.T) {
 				t.Errorf("%q: got %v, want %s", content, err, want)
 			}
 		}
+	}
+}
+
+func TestMissingValuesOnTheFirstLineAreNoHeader(t *testing.T) {
+	s := open(t, Config{Train: files(t, "7,20,0\n8,30,1\n"), Spec: feature.Spec{Label: "3"}})
+	stream, err := Read(t.Context(), files(t, "NA,?\n7,20\n8,30\n"), s.Format, s.Encoder, ReadOptions{Batch: 9})
+	check(t, err)
+	rows := 0
+	check(t, drain(stream, func(b *feature.Batch) { rows += b.N }))
+	if rows != 3 {
+		t.Errorf("got %d rows, want 3", rows)
 	}
 }
 
