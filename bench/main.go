@@ -14,6 +14,7 @@ import (
 	"runtime"
 	"slices"
 	"strconv"
+	"sync"
 
 	"github.com/gradmesh/gradmesh/bench/contest"
 	"github.com/gradmesh/gradmesh/bench/workload"
@@ -28,6 +29,7 @@ var (
 type bench struct {
 	dir, gradmesh string // scratch space, and the command built into it
 	missed        int
+	header        sync.Once
 }
 
 func main() {
@@ -47,13 +49,15 @@ func run(chosen []string) error {
 	}
 	defer os.RemoveAll(dir)
 	b := &bench{dir: dir, gradmesh: filepath.Join(dir, "gradmesh")}
-	names := []string{"gemm", "deepfm-large", "deepfm-small", "linear-text", "scale"}
+	names := []string{"gemm", "deepfm-large", "deepfm-small", "linear-text", "scale", "memory", "quality"}
 	workloads := []func(context.Context) error{
 		b.gemm,
 		func(ctx context.Context) error { return b.deepFM(ctx, "deepfm-large", 1.1, 400, 400, 400) },
 		func(ctx context.Context) error { return b.deepFM(ctx, "deepfm-small", 1.3, 256, 128) },
 		b.linearText,
 		b.scale,
+		func(ctx context.Context) error { return show(ctx, "go", "run", "./bench/memory") },
+		func(ctx context.Context) error { return show(ctx, *python, "bench/peers/quality.py", b.gradmesh, dir) },
 	}
 	if _, err := contest.Output(exec.CommandContext(ctx, "go", "build", "-o", b.gradmesh, "./cmd/gradmesh")); err != nil {
 		return err
@@ -61,7 +65,6 @@ func run(chosen []string) error {
 	if len(chosen) == 0 {
 		chosen = names
 	}
-	fmt.Println(contest.Header)
 	for _, name := range chosen {
 		i := slices.Index(names, name)
 		if i < 0 {
@@ -77,10 +80,18 @@ func run(chosen []string) error {
 	return nil
 }
 
+// show runs a workload that is a program of its own.
+func show(ctx context.Context, program string, args ...string) error {
+	out, err := contest.Output(exec.CommandContext(ctx, program, args...))
+	fmt.Print("\n", out)
+	return err
+}
+
 // against runs our side of a contest beside a peer's script.
 func (b *bench) against(ctx context.Context, c contest.Contest, script string, args ...string) error {
 	args = append([]string{filepath.Join("bench", "peers", script)}, args...)
 	c.Stock, c.Tuned = contest.Python(*python, false, args...), contest.Python(*python, true, args...)
+	b.header.Do(func() { fmt.Println(contest.Header) })
 	met, err := c.Run(ctx, *rounds)
 	if !met {
 		b.missed++

@@ -9,11 +9,10 @@ import (
 	"fmt"
 	"log"
 	"math"
-	"os"
 	"slices"
-	"strings"
 
 	"github.com/gradmesh/gradmesh"
+	"github.com/gradmesh/gradmesh/bench/contest"
 	"github.com/gradmesh/gradmesh/internal/kernel"
 	"github.com/gradmesh/gradmesh/optim"
 )
@@ -37,7 +36,7 @@ func run(ctx context.Context, rows, dim int) error {
 	if rows < 1 {
 		return fmt.Errorf("rows is %d; want 1 or more", rows)
 	}
-	before, err := status("VmRSS")
+	before, err := contest.ProcessBytes("self", "VmRSS")
 	if err != nil {
 		return err
 	}
@@ -67,8 +66,8 @@ func run(ctx context.Context, rows, dim int) error {
 		}
 		return nil
 	})
-	now, errNow := status("VmRSS")
-	peak, errPeak := status("VmHWM")
+	now, errNow := contest.ProcessBytes("self", "VmRSS")
+	peak, errPeak := contest.ProcessBytes("self", "VmHWM")
 	if err := errors.Join(err, errNow, errPeak); err != nil {
 		return err
 	}
@@ -89,18 +88,4 @@ func eachBatch(rows int, fn func([]gradmesh.ID) error) error {
 		}
 	}
 	return nil
-}
-
-// status returns one of the process's memory figures, in bytes.
-func status(field string) (float64, error) {
-	text, err := os.ReadFile("/proc/self/status")
-	if err != nil {
-		return 0, err
-	}
-	var kibibytes float64
-	_, rest, _ := strings.Cut(string(text), field+":")
-	if _, err := fmt.Sscan(rest, &kibibytes); err != nil {
-		return 0, fmt.Errorf("read %s: %w", field, err)
-	}
-	return kibibytes * 1024, nil
 }

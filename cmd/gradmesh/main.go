@@ -29,7 +29,11 @@ type wrongCall struct{ error }
 func wrongCallf(format string, args ...any) error { return wrongCall{fmt.Errorf(format, args...)} }
 
 func run() int {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	signals := []os.Signal{os.Interrupt, syscall.SIGTERM}
+	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
+		signals = append(signals, syscall.SIGHUP)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), signals...)
 	defer stop()
 	context.AfterFunc(ctx, stop) // a second signal kills at once
 
@@ -80,7 +84,7 @@ func run() int {
 func needs(least, most int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		if len(args) < least || len(args) > most {
-			return fmt.Errorf("got %d arguments; the usage is: %s", len(args), cmd.UseLine())
+			return fmt.Errorf("wrong number of arguments; the usage is: %s", cmd.UseLine())
 		}
 		return nil
 	}

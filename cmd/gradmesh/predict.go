@@ -52,7 +52,7 @@ class, followed then by a probability column for each class.`,
 
 func reportSkipped(cmd *cobra.Command, n int) {
 	if n > 0 {
-		cmd.PrintErrf("skipped %d bad rows\n", n)
+		cmd.PrintErrf("bad rows skipped: %d\n", n)
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"math"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/gradmesh/gradmesh/internal/checkpoint"
 	"github.com/gradmesh/gradmesh/internal/job"
 	"github.com/gradmesh/gradmesh/internal/monitor"
 	"github.com/gradmesh/gradmesh/internal/train"
@@ -25,7 +27,7 @@ var keyFlags = []struct{ name, key, usage string }{
 	{"holdout", "data.holdout", "validate on this `SHARE` of the data: 10%, last:20% or none"},
 	{"skip-bad-rows", "data.skip_bad_rows", "skip and count up to `N` bad rows"},
 	{"format", "data.format.name", "`NAME` is csv, tsv, libsvm, libffm or idx (default: recognised)"},
-	{"delimiter", "data.format.delimiter", "the character `C` between cells (default: recognised)"},
+	{"delimiter", "data.format.delimiter", "what stands between cells: a character `C`, tab or :: (default: recognised)"},
 	{"dim", "model.dim", "embeddings are `N` wide (default 16)"},
 	{"epochs", "training.epochs", "pass over the data at most `N` times"},
 	{"batch", "training.batch", "`N` examples a step"},
@@ -51,12 +53,19 @@ COLS is a comma-separated list of names, positions from 1, ranges (15-40) or all
 			if options.Out == "" && !dryRun {
 				return wrongCallf("train needs --out DIR, the folder for the model")
 			}
+			if err := checkOneValue(os.Args, len(args)); err != nil {
+				return err
+			}
 			j, err := readJob(args)
 			if err != nil {
 				return err
 			}
+			batch := j.Training.Batch
 			if err := override(j, cmd.Flags()); err != nil {
 				return err
+			}
+			if now := j.Training.Batch; batch != nil && *now != *batch && j.Training.Lanes != nil {
+				cmd.PrintErrf("warning: the job's lanes, and any initial_accumulator_value, stay as they were chosen for a batch of %d\n", *batch)
 			}
 			options.Threads, options.Console = *threads, monitor.New(cmd.ErrOrStderr())
 			defer options.Console.Close()
@@ -95,6 +104,22 @@ COLS is a comma-separated list of names, positions from 1, ranges (15-40) or all
 	return cmd
 }
 
+// checkOneValue refuses --test a b, which a shell makes of an unquoted glob, and
+// which would train on b.
+func checkOneValue(line []string, positional int) error {
+	for i, word := range line {
+		flag, _, joined := strings.Cut(word, "=")
+		next := i + 2
+		if joined {
+			next--
+		}
+		if (flag == "--test" || flag == "--valid") && positional > 1 && next < len(line) && !strings.HasPrefix(line[next], "-") {
+			return wrongCallf("%s takes one path, so %s would be trained on; quote the glob, or repeat the flag", flag, line[next])
+		}
+	}
+	return nil
+}
+
 func readJob(args []string) (*job.Job, error) {
 	isJob := func(path string) bool {
 		return slices.Contains([]string{".yaml", ".yml"}, strings.ToLower(filepath.Ext(path)))
@@ -109,6 +134,13 @@ func readJob(args []string) (*job.Job, error) {
 			return nil, err
 		}
 		data = args[1:]
+	}
+	for _, path := range data {
+		if checkpoint.Exists(path) {
+			if _, err := os.Stat(filepath.Join(path, "job.yaml")); err == nil {
+				return nil, wrongCallf("%s is a model; to train it again, name %s", path, filepath.Join(path, "job.yaml"))
+			}
+		}
 	}
 	if len(data) > 0 {
 		j.Data.Train = data
@@ -130,6 +162,16 @@ func override(j *job.Job, flags *pflag.FlagSet) (err error) {
 	} else if flags.Changed("holdout") {
 		j.Data.Valid = nil
 	}
+	if preset := flags.Lookup("model"); preset.Changed {
+		j.UsePreset(preset.Value.String())
+	}
+	// A column that a flag names leaves the file's other lists.
+	for _, name := range []string{"categorical", "numeric", "ignore"} {
+		named, _ := flags.GetStringSlice(name)
+		for _, list := range []*[]string{&j.Features.Categorical, &j.Features.Numeric, &j.Features.Ignore} {
+			*list = slices.DeleteFunc(*list, func(c string) bool { return slices.Contains(named, c) })
+		}
+	}
 	flags.Visit(func(f *pflag.Flag) {
 		var list []string
 		if s, ok := f.Value.(pflag.SliceValue); ok {
@@ -150,8 +192,6 @@ func override(j *job.Job, flags *pflag.FlagSet) (err error) {
 			j.Data.Format.Header = new(value == "false")
 		case "no-shuffle":
 			j.Data.Shuffle = new(value == "false")
-		case "model":
-			j.UsePreset(value)
 		case "hidden":
 			j.Model.Hidden, _ = flags.GetIntSlice(f.Name)
 		case "lr":

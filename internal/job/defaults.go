@@ -3,7 +3,6 @@ package job
 import (
 	"cmp"
 	"math"
-	"reflect"
 	"slices"
 	"strconv"
 
@@ -40,34 +39,25 @@ func (a adagrad) config(batch int) *optim.Config {
 }
 
 // defaultParameters gives every parameter first values and an optimizer.
-func (j *Job) defaultParameters(g *nn.Graph, task feature.Task) error {
+func (j *Job) defaultParameters(g *nn.Graph, task feature.Task) {
 	d := forClasses
 	if task == feature.Regression {
 		d = forValues
-	}
-	var err error
-	choose := func(p, group *Parameter, fallback *optim.Config) {
-		if p.Optimizer == nil {
-			p.Optimizer = fallback
-			for _, s := range group.waiting {
-				err = cmp.Or(err, set(reflect.ValueOf(fallback), s.path, s.value))
-			}
-		}
 	}
 	// First-order weights go first, while the job still shows whether it chose for all tables.
 	isWeights := func(p *nn.Param) bool { return p.Role == nn.Embedding && (p.Cols == 1 || p.Name == j.firstOrder) }
 	for _, p := range g.Params {
 		if isWeights(p) && j.Settings(p).Optimizer == nil {
-			choose(j.parameter(p.Name), &j.Tables, d.weights.config(*j.Training.Batch))
+			j.parameter(p.Name).Optimizer = d.weights.config(*j.Training.Batch)
 		}
 	}
 	for _, p := range g.Params {
 		switch {
 		case j.Settings(p).Optimizer != nil:
 		case p.Role == nn.Embedding:
-			choose(&j.Tables, &j.Tables, d.vectors.config(*j.Training.Batch))
+			j.Tables.Optimizer = d.vectors.config(*j.Training.Batch)
 		default:
-			choose(&j.Tensors, &j.Tensors, new(optim.New(optim.Adam, 0.001)))
+			j.Tensors.Optimizer = new(optim.New(optim.Adam, 0.001))
 		}
 		if j.Settings(p).Init != nil {
 			continue
@@ -84,8 +74,6 @@ func (j *Job) defaultParameters(g *nn.Graph, task feature.Task) error {
 		}
 		j.parameter(p.Name).Init = &start
 	}
-	j.applyRates(g)
-	return err
 }
 
 // applyRates moves LR into every optimizer, and L2 into those of the tables

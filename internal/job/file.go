@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 
 	"github.com/goccy/go-yaml"
@@ -68,11 +69,11 @@ func Load(path string) (*Job, error) {
 	j := new(Job)
 	root, err := decode(text, j)
 	if at, ok := errors.AsType[yaml.Error](err); ok {
-		return nil, &Error{fmt.Errorf("%s:%d: %s", path, at.GetToken().Position.Line, at.GetMessage())}
+		return nil, &Error{fmt.Errorf("%s:%d: %s", path, at.GetToken().Position.Line, explain(at))}
 	} else if err != nil {
 		return nil, &Error{fmt.Errorf("%s: %w", path, err)}
 	}
-	j.file = &source{path, root}
+	j.file = &source{path: path, root: root}
 	j.Data.under(filepath.Dir(path))
 	return j, nil
 }
@@ -120,14 +121,25 @@ func oneLine[T any]() yaml.EncodeOption {
 
 // A source is the file that a job came from.
 type source struct {
-	path string
-	root ast.Node
+	path       string
+	root       ast.Node
+	overridden []string // keys whose values are no longer the file's
+}
+
+func (s *source) forget(key string) {
+	if s != nil {
+		s.overridden = append(s.overridden, key+".")
+	}
 }
 
 // place returns "path:line: " for the node under the given keys and indexes,
 // or nothing if the file has none.
 func (s *source) place(steps ...any) string {
 	if s == nil {
+		return ""
+	}
+	key := fmt.Sprintf(strings.Repeat("%v.", len(steps)), steps...)
+	if slices.ContainsFunc(s.overridden, func(o string) bool { return strings.HasPrefix(o, key) || strings.HasPrefix(key, o) }) {
 		return ""
 	}
 	node, line := s.root, 0

@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"math/bits"
 
 	"github.com/gradmesh/gradmesh"
@@ -29,8 +30,9 @@ type Job struct {
 	// LR and L2, if set, go into the parameters' optimizers once those are known.
 	LR, L2 *float64 `json:"-" yaml:"-"`
 
-	file       *source // nil unless read from a file
-	firstOrder string  // the table that a preset adds straight to the score, if any
+	forLayers, forParameters []setting // left by Set for Resolve
+	file                     *source   // nil unless read from a file
+	firstOrder               string    // the table that a preset adds straight to the score, if any
 }
 
 // Data says where the records are and how to read them.
@@ -80,8 +82,6 @@ type Parameter struct {
 	Optimizer *optim.Config  `json:"optimizer,omitempty" yaml:"optimizer,omitempty,flow"`
 	Idle      gradmesh.Idle  `json:"idle,omitempty"      yaml:"idle,omitempty"`    // of a table
 	Storage   string         `json:"storage,omitempty"   yaml:"storage,omitempty"` // of a table: Sparse or Dense
-
-	waiting []setting
 }
 
 // The ways to store a table. Only a bounded one can be dense.
@@ -151,6 +151,11 @@ func (j *Job) Check() error {
 	}
 	if t.Lanes != nil && bits.OnesCount(uint(*t.Lanes)) != 1 {
 		return j.fault("training.lanes", fmt.Errorf("must be a power of two, not %d", *t.Lanes))
+	}
+	for flag, x := range map[string]*float64{"--lr": j.LR, "--l2": j.L2} {
+		if x != nil && !(*x >= 0 && *x <= math.MaxFloat32) {
+			return &Error{fmt.Errorf("%s must be a finite number, 0 or more, not %g", flag, *x)}
+		}
 	}
 	if f := t.CutFactor; f != nil && !(*f > 0 && *f <= 1) {
 		return j.fault("training.cut_factor", fmt.Errorf("must be above 0 and at most 1, not %g", *f))

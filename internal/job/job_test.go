@@ -2,6 +2,7 @@ package job
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -54,6 +55,8 @@ func TestFaultsInAFileNameTheirLine(t *testing.T) {
 		"tables:\n  optimizer:\n    rule: sgd\n    speed: 1":  `job.yaml:5: unknown field "speed"`,
 		"training:\n  epochs: 1.5":                            `job.yaml:3: want a whole number, not "1.5"`,
 		"training:\n  batch: 010":                             `job.yaml:3: want a whole number, not "010"`,
+		"training:\n  seed: -1":                               `job.yaml:3: want a whole number from 0 to 2^64-1, not "-1"`,
+		"model:\n  layers: [{bias: no}]":                      `job.yaml:3: want true or false, not "no"`,
 		"training:\n  epochs: 0":                              "job.yaml:3: training.epochs: must be at least 1",
 		"training:\n  lanes: 6":                               "job.yaml:3: training.lanes: must be a power of two",
 		"training: {batch: 4, lanes: 8}":                      "job.yaml:2: training.lanes: 8 lanes are more than a batch's 4",
@@ -113,7 +116,7 @@ func TestSetReachesEveryKindOfKey(t *testing.T) {
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
-	for _, bad := range []string{"training.speed=1", "training.batch=many", "training.batch=", "tables.optimizer.speed=1", "model.layers.9.dim=1", "=1"} {
+	for _, bad := range []string{"training.speed=1", "training.batch=many", "training.batch=", "tables.optimizer.speed=1", "model.layers.9.dim=1", "=1", "parameters.nobody.idle=skip", "parameters.output.idle=skip"} {
 		if _, _, err := resolve(t, "", bad); err == nil {
 			t.Errorf("%s was accepted", bad)
 		}
@@ -133,6 +136,34 @@ func TestSettingsForAllTablesReachThePresetsWeights(t *testing.T) {
 			if o := j.Settings(p).Optimizer; (p.Role == nn.Embedding) != (o.Rule == c.rule && *o.LR == 0.7) {
 				t.Errorf("%v: %s has %s at %g", c, p.Name, o.Rule, *o.LR)
 			}
+		}
+	}
+}
+
+func TestSetActsAlikeOnAPresetAndOnItsResolvedJob(t *testing.T) {
+	first, _, _ := resolve(t, "")
+	resolved, _ := first.Marshal()
+	_, body, _ := strings.Cut(string(resolved), "\nfeatures:")
+	for _, text := range []string{"", "features:" + body} {
+		j, g, err := resolve(t, text, "model.layers.hidden1.units=9", "tables.optimizer.lr=0.5", "parameters.embeddings.optimizer.eps=0.25",
+			"tensors.init={kind: constant, value: 3}", "parameters.output.bias.optimizer.lr=7", "tables={idle: skip}")
+		if err != nil {
+			t.Fatal(err)
+		}
+		var got []string
+		for _, p := range g.Params {
+			s := j.Settings(p)
+			got = append(got, fmt.Sprint(p.Name, " ", p.Cols, " ", *s.Optimizer.LR, " ", s.Optimizer.Eps != nil, " ", s.Init.Value, " ", s.Idle))
+		}
+		want := []string{
+			"weights 1 0.5 false 0 skip", "embeddings 16 0.5 true 0 skip", "hidden1.weight 9 0.001 false 3 ", "hidden1.bias 9 0.001 false 3 ",
+			"hidden2.weight 64 0.001 false 3 ", "hidden2.bias 64 0.001 false 3 ", "output.weight 1 0.001 false 3 ", "output.bias 1 7 false 3 ",
+		}
+		if !reflect.DeepEqual(got, want) {
+			t.Errorf("got %q, want %q", got, want)
+		}
+		if _, _, err := resolve(t, text, "training.epochs=0"); err == nil || strings.Contains(err.Error(), "job.yaml") {
+			t.Errorf("a wrong setting gave %v", err)
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math/bits"
 	"slices"
+	"strings"
 
 	"github.com/gradmesh/gradmesh"
 	"github.com/gradmesh/gradmesh/internal/feature"
@@ -26,6 +27,7 @@ type Facts struct {
 // Resolve writes out every default, so that the job gives the same model
 // whatever the defaults later become, and returns its graph.
 func (j *Job) Resolve(f Facts) (*nn.Graph, error) {
+	steered := j.Model.Layers != nil && len(j.Features.Categorical)+len(j.Features.Numeric)+len(j.Features.Ignore) > 0
 	j.Features = Features{Spec: f.Spec}
 	if j.Parameters == nil {
 		j.Parameters = map[string]*Parameter{}
@@ -38,14 +40,32 @@ func (j *Job) Resolve(f Facts) (*nn.Graph, error) {
 			return nil, j.fault("model.preset", err)
 		}
 	}
+	for _, s := range j.forLayers {
+		if err := s.apply(j, s.key); err != nil {
+			return nil, err
+		}
+	}
+	j.forLayers = nil
 	graph, err := nn.Compile(j.Model.Layers, f.Spec)
 	if err != nil {
+		if steered {
+			err = fmt.Errorf("%w; after changing the columns, edit the layers or write them again with --model", err)
+		}
 		return nil, j.layerFault(err)
 	}
-	if err := j.checkNames(graph.Params); err != nil {
-		return nil, err
+	j.defaultParameters(graph, f.Spec.Task)
+	j.applyRates(graph)
+	for _, single := range []bool{false, true} { // a group's settings, then its members' own
+		for _, s := range j.forParameters {
+			if strings.HasPrefix(s.key, "parameters") == single {
+				err = cmp.Or(err, j.setParameters(s, graph.Params))
+			}
+		}
 	}
-	if err := j.defaultParameters(graph, f.Spec.Task); err != nil {
+	if j.forParameters = nil; err == nil {
+		err = j.checkNames(graph.Params)
+	}
+	if err != nil {
 		return nil, err
 	}
 	for _, p := range graph.Params {

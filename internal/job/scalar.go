@@ -1,6 +1,8 @@
 package job
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"reflect"
 	"regexp"
@@ -59,11 +61,32 @@ func asWritten(node ast.Node, t reflect.Type) (ast.Node, error) {
 			return ast.String(node.GetToken()), nil
 		case reflect.Int, reflect.Uint64:
 			if !wholeNumber.MatchString(text) {
-				err = &yaml.SyntaxError{Token: node.GetToken(), Message: fmt.Sprintf("want a whole number, not %q", text)}
+				err = &yaml.SyntaxError{Token: node.GetToken(), Message: wanted(t, node.GetToken())}
 			}
 		}
 	}
 	return node, err
+}
+
+func wanted(t reflect.Type, got *token.Token) string {
+	for t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	what := map[reflect.Kind]string{
+		reflect.Int: "a whole number", reflect.Uint64: "a whole number from 0 to 2^64-1", reflect.Float64: "a number",
+		reflect.Bool: "true or false", reflect.String: "text", reflect.Slice: "a list",
+	}[t.Kind()]
+	return fmt.Sprintf("want %s, not %q", cmp.Or(what, "keys and values"), got.Value)
+}
+
+// explain returns a decoder's complaint without Go's words in it.
+func explain(err yaml.Error) string {
+	if e, ok := errors.AsType[*yaml.TypeError](err); ok {
+		return wanted(e.DstType, e.Token)
+	} else if e, ok := errors.AsType[*yaml.OverflowError](err); ok {
+		return wanted(e.DstType, e.Token)
+	}
+	return err.GetMessage()
 }
 
 // typeUnder returns the type of what a map or struct has under a key.

@@ -36,10 +36,10 @@ func (s *Summary) Print(out io.Writer) error {
 		fmt.Fprint(w, ", stopped early")
 	}
 	if s.Skipped > 0 {
-		fmt.Fprintf(w, "\nskipped\t%s bad rows", Count(int64(s.Skipped)))
+		fmt.Fprintf(w, "\nbad rows\t%s skipped", Count(int64(s.Skipped)))
 	}
 	if s.SkippedInTest > 0 {
-		fmt.Fprintf(w, "\nskipped\t%s bad rows of the test data", Count(int64(s.SkippedInTest)))
+		fmt.Fprintf(w, "\nbad rows\t%s skipped in the test data", Count(int64(s.SkippedInTest)))
 	}
 	fmt.Fprintf(w, "\nmodel\t%s, from step %d of %d\ndigest\t%s\n", Text(s.Out), s.KeptStep, s.Steps, s.Digest)
 	if s.Valid != nil || s.Test != nil {

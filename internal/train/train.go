@@ -6,6 +6,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
+	"slices"
 
 	"github.com/gradmesh/gradmesh/internal/feature"
 	"github.com/gradmesh/gradmesh/internal/feed"
@@ -29,12 +31,7 @@ type Options struct {
 // it fails before that, o.Out is as it was. If only scoring the test data
 // fails, it returns the summary with the error.
 func Run(ctx context.Context, j *job.Job, o Options) (*monitor.Summary, error) {
-	if err := j.Check(); err != nil {
-		return nil, err
-	}
-	// A device that is not there should not wait for a pass over the data.
-	devices, err := OpenDevices(o.Device, 1, 1)
-	if err = errors.Join(err, devices.Close()); err != nil {
+	if err := check(j, o); err != nil {
 		return nil, err
 	}
 	out, err := claim(o.Out, o.Force)
@@ -64,7 +61,7 @@ func Run(ctx context.Context, j *job.Job, o Options) (*monitor.Summary, error) {
 
 // Resolve fills in what the job leaves to inference and defaults, and trains nothing.
 func Resolve(ctx context.Context, j *job.Job, o Options) error {
-	if err := j.Check(); err != nil {
+	if err := check(j, o); err != nil {
 		return err
 	}
 	set, _, err := prepare(ctx, j, o, "")
@@ -72,6 +69,22 @@ func Resolve(ctx context.Context, j *job.Job, o Options) error {
 		return err
 	}
 	return set.Close()
+}
+
+// check reports the faults that should not wait for a pass over the data.
+func check(j *job.Job, o Options) error {
+	if err := j.Check(); err != nil {
+		return err
+	}
+	out, _ := filepath.Abs(o.Out)
+	for _, path := range slices.Concat(j.Data.Train, j.Data.Valid, j.Data.Test) {
+		folder, _ := filepath.Abs(path)
+		if inside, err := filepath.Rel(folder, out); o.Out != "" && err == nil && filepath.IsLocal(inside) {
+			return &job.Error{Err: fmt.Errorf("--out lies in %s, so the model would be read as data", path)}
+		}
+	}
+	devices, err := OpenDevices(o.Device, 1, 1)
+	return errors.Join(err, devices.Close())
 }
 
 func prepare(ctx context.Context, j *job.Job, o Options, cacheDir string) (*feed.Set, *nn.Graph, error) {
