@@ -95,7 +95,7 @@ COLS is a comma-separated list of names, positions from 1, ranges (15-40) or all
 	for _, k := range keyFlags {
 		f.String(k.name, "", k.usage)
 	}
-	f.String("model", "", "`NAME` is linear, fm, deepfm, dcn or mlp (default deepfm; mlp for images)")
+	f.String("model", "", "`NAME` is linear, fm, deepfm, dcn or mlp (default: deepfm, fm or mlp, to suit the data)")
 	f.IntSlice("hidden", nil, "the hidden layers' widths, `N,N,...` (default 128,64)")
 	f.Float64("lr", 0, "give every parameter the rate `X` (default: about 0.1 for tables, 0.001 for tensors)")
 	f.Float64("l2", 0, "an L2 penalty `X` for each occurrence of an id")

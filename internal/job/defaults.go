@@ -32,30 +32,34 @@ var (
 	forValues  = tableDefaults{adagrad{0.1, 64, 0.001}, adagrad{0.1, 8, 0.1}, 0.02}
 )
 
-func (a adagrad) config(batch int) *optim.Config {
+func (a adagrad) config(p *nn.Param, batch int, records int64) *optim.Config {
 	// Gradients are means over the batch.
 	start := rounded(a.prior / float64(batch*batch))
-	return &optim.Config{Rule: optim.Adagrad, LR: &a.rate, InitialAccumulatorValue: &start, L2PerOccurrence: a.l2}
+	// A penalty on each occurrence grows with the data, and hides every effect
+	// weaker than itself. So it eases with more records, and with scaled rows.
+	const fullAt, unknown = 1 << 15, 1 << 20
+	ease := float64(p.Scale*p.Scale) * math.Sqrt(fullAt/float64(cmp.Or(records, unknown)))
+	return &optim.Config{Rule: optim.Adagrad, LR: &a.rate, InitialAccumulatorValue: &start, L2PerOccurrence: rounded(a.l2 * min(1, ease))}
 }
 
 // defaultParameters gives every parameter first values and an optimizer.
-func (j *Job) defaultParameters(g *nn.Graph, task feature.Task) {
+func (j *Job) defaultParameters(g *nn.Graph, f Facts) {
 	d := forClasses
-	if task == feature.Regression {
+	if f.Spec.Task == feature.Regression {
 		d = forValues
 	}
 	// First-order weights go first, while the job still shows whether it chose for all tables.
 	isWeights := func(p *nn.Param) bool { return p.Role == nn.Embedding && (p.Cols == 1 || p.Name == j.firstOrder) }
 	for _, p := range g.Params {
 		if isWeights(p) && j.Settings(p).Optimizer == nil {
-			j.parameter(p.Name).Optimizer = d.weights.config(*j.Training.Batch)
+			j.parameter(p.Name).Optimizer = d.weights.config(p, *j.Training.Batch, f.Records)
 		}
 	}
 	for _, p := range g.Params {
 		switch {
 		case j.Settings(p).Optimizer != nil:
 		case p.Role == nn.Embedding:
-			j.Tables.Optimizer = d.vectors.config(*j.Training.Batch)
+			j.Tables.Optimizer = d.vectors.config(p, *j.Training.Batch, f.Records)
 		default:
 			j.Tensors.Optimizer = new(optim.New(optim.Adam, 0.001))
 		}

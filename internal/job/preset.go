@@ -73,10 +73,20 @@ func (e *expansion) dense(name, input string, units int, activation string) stri
 
 // PresetFor returns the preset that the job names, or the default for the data.
 func (j *Job) PresetFor(spec feature.Spec) string {
-	if j.Model.Preset == "" && !slices.ContainsFunc(spec.Columns, func(c feature.Column) bool { return c.Kind != feature.Vector }) {
-		return "mlp"
+	kinds := map[feature.Kind]int{}
+	for _, c := range spec.Columns {
+		kinds[c.Kind]++
 	}
-	return cmp.Or(j.Model.Preset, "deepfm")
+	switch ids := kinds[feature.Categorical] + kinds[feature.ID]; {
+	case j.Model.Preset != "":
+		return j.Model.Preset
+	case kinds[feature.Vector] == len(spec.Columns):
+		return "mlp"
+	case ids >= 2 && len(spec.Columns) <= 3 && j.Model.Hidden == nil:
+		// Users and items: hidden layers would learn them by heart before their pairs are found.
+		return "fm"
+	}
+	return "deepfm"
 }
 
 func (j *Job) expandPreset(f Facts) error {

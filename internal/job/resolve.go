@@ -53,7 +53,7 @@ func (j *Job) Resolve(f Facts) (*nn.Graph, error) {
 		}
 		return nil, j.layerFault(err)
 	}
-	j.defaultParameters(graph, f.Spec.Task)
+	j.defaultParameters(graph, f)
 	j.applyRates(graph)
 	for _, single := range []bool{false, true} { // a group's settings, then its members' own
 		for _, s := range j.forParameters {

@@ -41,12 +41,12 @@ type Param struct {
 	Role  Role
 	Rows  uint64 // zero for an unbounded table
 	Cols  int
-	FanIn int // inputs of the layer that a Weight or Bias belongs to
+	FanIn int     // inputs of the layer that a Weight or Bias belongs to
+	Scale float32 // of the rows that are picked from it
 
 	uses   int
-	reads  []read  // the layers that pick rows from it
-	scale  float32 // of what they pick
-	lookup int     // their index in Graph.lookups
+	reads  []read // the layers that pick rows from it
+	lookup int    // their index in Graph.lookups
 }
 
 // ByRow reports whether the model picks rows from p, and so pulls and pushes it by id.
@@ -199,8 +199,8 @@ func (b *builder) param(l *Layer, suffix string, want Param) (*Param, error) {
 	if p.Role != want.Role || p.Rows != want.Rows || p.Cols != want.Cols {
 		return nil, fmt.Errorf("it needs parameter %q as %s, but another layer has it as %s", p.Name, want.describe(), p.describe())
 	}
-	if p.scale != want.scale {
-		return nil, fmt.Errorf("it scales parameter %q by %g, but another layer by %g", p.Name, want.scale, p.scale)
+	if p.Scale != want.Scale {
+		return nil, fmt.Errorf("it scales parameter %q by %g, but another layer by %g", p.Name, want.Scale, p.Scale)
 	}
 	p.uses++
 	return p, nil

@@ -82,8 +82,8 @@ func (b *builder) rows(l *Layer, want Param, r read, places []int) (shape, forwa
 	if err := size("dim", l.Dim); err != nil {
 		return shape{}, nil, err
 	}
-	if want.Cols, want.scale = l.Dim, 1; l.Scale != nil {
-		if want.scale = float32(*l.Scale); !(math.Abs(*l.Scale) <= math.MaxFloat32) {
+	if want.Cols, want.Scale = l.Dim, 1; l.Scale != nil {
+		if want.Scale = float32(*l.Scale); !(math.Abs(*l.Scale) <= math.MaxFloat32) {
 			return shape{}, nil, fmt.Errorf("scale must be finite, not %g", *l.Scale)
 		}
 	}
@@ -123,15 +123,15 @@ func (p *Pass) picked(param *Param) *value {
 	if s.picked == nil {
 		rows := p.pull(param, len(plan.ids), plan.ids)
 		s.picked = &value{m: p.dev.New(plan.outputs, param.Cols)}
-		p.dev.Gather(s.picked.m, rows, plan.forward, param.scale, false)
+		p.dev.Gather(s.picked.m, rows, plan.forward, param.Scale, false)
 		if p.training {
 			s.picked.grad = p.dev.New(plan.outputs, param.Cols)
 		}
 		p.backward(func() {
 			// Scaled before the sum: after it, the rounding would depend on
 			// how many lanes this pass holds.
-			if param.scale != 1 {
-				p.dev.Map(s.picked.grad, scaled(s.picked.grad, param.scale))
+			if param.Scale != 1 {
+				p.dev.Map(s.picked.grad, scaled(s.picked.grad, param.Scale))
 			}
 			if param.Cols == 1 { // for Train to scatter
 				s.grad = p.dev.Download(s.picked.grad)

@@ -125,9 +125,10 @@ func (pl *plan) collect(r *read, s *span, bound uint64, p *Pass) error {
 		starts = f.Offsets[s.firstRow:][:s.rows]
 	}
 	byColumn := starts != nil && r.pool != poolAll && r.pool != poolNone
-	if r.pool == poolAll {
+	switch r.pool {
+	case poolAll:
 		copy(starts, next)
-	} else if r.pool == poolNone {
+	case poolNone:
 		for i := range starts {
 			starts[i] = s.firstPick + int32(i)
 		}

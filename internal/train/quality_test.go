@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strconv"
 	"testing"
 )
 
@@ -28,6 +29,28 @@ func TestPairsAreLearnedByFMAndDeepFMButNotByLinear(t *testing.T) {
 		if auc := *mustRun(t, j, options(t, 2)).Test.AUC; !(auc >= within[0] && auc <= within[1]) {
 			t.Errorf("%s: AUC %g, want it within %v", preset, auc, within)
 		}
+	}
+}
+
+// A penalty that suits 30,000 rows would hide these pairs, which are weak and among many fields.
+func TestWeakPairsAreLearnedFromMuchData(t *testing.T) {
+	header := "y"
+	for f := range 24 {
+		header += fmt.Sprint(",f", f)
+	}
+	weak := func(seed uint64, n int) string {
+		return table(t, seed, n, header, func(r *rand.Rand) string {
+			cells, ids := "", make([]int, 24)
+			for f := range ids {
+				ids[f] = r.IntN(4)
+				cells += ",v" + strconv.Itoa(ids[f])
+			}
+			return strconv.FormatBool(r.Float64() < 0.42+0.16*float64((ids[0]+ids[1])%2)) + cells
+		})
+	}
+	j := newJob(t, weak(1, 150_000), "features.label=y", "data.test="+weak(2, 20_000), "model.preset=fm", "training.epochs=4")
+	if auc := *mustRun(t, j, options(t, 2)).Test.AUC; !(auc > 0.56) { // the best possible is 0.58
+		t.Errorf("AUC %g", auc)
 	}
 }
 

@@ -81,7 +81,7 @@ func TestSameJobSameBits(t *testing.T) {
 	// 901 training rows leave a last batch of one, so that most lanes are empty.
 	path := clicks(t, 1, 1002)
 	for name, settings := range map[string][]string{
-		"deepfm":      slices.Concat(binary, []string{"model.hidden=[20, 7]"}),
+		"deepfm":      slices.Concat(binary, []string{"model={preset: deepfm, hidden: [20, 7]}"}),
 		"every layer": slices.Concat(binary, []string{everyLayer}),
 		"multiclass":  {"features.label=k", "model.preset=dcn", "model.dim=3", "model.hidden=[8]"},
 		"regression":  {"features.label=v", "model.preset=fm", "data.shuffle=false"},
@@ -144,7 +144,7 @@ func TestSparseEqualsDenseThroughAWholeJob(t *testing.T) {
 
 func TestAFailedRunLeavesTheOldModel(t *testing.T) {
 	path, o := clicks(t, 3, 300), options(t, 2)
-	quick := append(slices.Clone(binary), "training.epochs=2")
+	quick := append(slices.Clone(binary), "model.preset=deepfm", "training.epochs=2")
 	want := mustRun(t, newJob(t, path, quick...), o).Digest
 	fails := func(ctx context.Context, pattern string, settings ...string) {
 		t.Helper()
