@@ -18,8 +18,9 @@ import (
 )
 
 const (
-	batch = 10_000
-	rate  = 0.5
+	batch  = 10_000
+	rate   = 0.5
+	target = 155 - 8*16
 )
 
 func main() {
@@ -73,6 +74,9 @@ func run(ctx context.Context, rows, dim int) error {
 	}
 	fmt.Printf("%d rows x %d with Adagrad: %.1f resident bytes a row (%.1f at the peak), of which %d are values and state\n",
 		rows, dim, (now-before)/float64(rows), (peak-before)/float64(rows), 8*dim)
+	if overhead := (now-before)/float64(rows) - float64(8*dim); overhead > target {
+		return fmt.Errorf("a row takes %.1f bytes besides its values and state; the target is %d", overhead, target)
+	}
 	return nil
 }
 

@@ -28,7 +28,7 @@ def scores(fields: np.ndarray, single: float, pair: float) -> np.ndarray:
     """Add up an effect of each id, and one of rank 3 for each neighbouring pair of fields."""
     total = sum(single * random.normal(size=column.max() + 1)[column] for column in fields.T)
     vectors = [random.normal(size=(column.max() + 1, 3))[column] for column in fields.T]
-    return total + sum(pair * (a * b).sum(1) for a, b in zip(vectors[::2], vectors[1::2], strict=True))
+    return np.asarray(total + sum(pair * (a * b).sum(1) for a, b in zip(vectors[::2], vectors[1::2], strict=True)))
 
 
 def clicks(rows: int, sizes: list[int], single: float, pair: float) -> Data:

@@ -160,7 +160,10 @@ func override(j *job.Job, flags *pflag.FlagSet) (err error) {
 	if flags.Changed("valid") {
 		j.Data.Holdout = ""
 	} else if flags.Changed("holdout") {
-		j.Data.Valid = nil
+		if j.Data.Valid = nil; flags.Lookup("holdout").Value.String() == "none" {
+			t := &j.Training
+			t.ValidateEvery, t.CutAfter, t.CutFactor, t.StopAfter = nil, nil, nil, nil
+		}
 	}
 	if preset := flags.Lookup("model"); preset.Changed {
 		j.UsePreset(preset.Value.String())

@@ -121,7 +121,12 @@ func checkTarget(staging string, folder *os.File) error {
 	if os.SameFile(from, to) {
 		return fmt.Errorf("%w: they are the same folder", param.ErrInvalid)
 	}
-	if _, err := ReadManifest(folder.Name()); errors.Is(err, errForeign) {
+	return CheckReplaceable(folder.Name())
+}
+
+// CheckReplaceable refuses a folder whose manifest is another program's.
+func CheckReplaceable(dir string) error {
+	if _, err := ReadManifest(dir); errors.Is(err, errForeign) {
 		return fmt.Errorf("%w: the folder has a %s that is not Gradmesh's", param.ErrConflict, ManifestName)
 	}
 	return nil

@@ -48,19 +48,19 @@ func (j *Job) defaultParameters(g *nn.Graph, f Facts) {
 	if f.Spec.Task == feature.Regression {
 		d = forValues
 	}
-	// First-order weights go first, while the job still shows whether it chose for all tables.
-	isWeights := func(p *nn.Param) bool { return p.Role == nn.Embedding && (p.Cols == 1 || p.Name == j.firstOrder) }
+	chosen := j.Tables.Optimizer != nil
 	for _, p := range g.Params {
-		if isWeights(p) && j.Settings(p).Optimizer == nil {
+		switch own := j.Parameters[p.Name]; {
+		case own != nil && own.Optimizer != nil:
+		case p.Role == nn.Embedding && !chosen && (p.Cols == 1 || p.Name == j.firstOrder):
 			j.parameter(p.Name).Optimizer = d.weights.config(p, *j.Training.Batch, f.Records)
-		}
-	}
-	for _, p := range g.Params {
-		switch {
-		case j.Settings(p).Optimizer != nil:
-		case p.Role == nn.Embedding:
-			j.Tables.Optimizer = d.vectors.config(p, *j.Training.Batch, f.Records)
-		default:
+		case p.Role == nn.Embedding && !chosen:
+			// The first speaks for the others, unless their scales differ.
+			c := d.vectors.config(p, *j.Training.Batch, f.Records)
+			if j.Tables.Optimizer = cmp.Or(j.Tables.Optimizer, c); c.L2PerOccurrence != j.Tables.Optimizer.L2PerOccurrence {
+				j.parameter(p.Name).Optimizer = c
+			}
+		case j.Settings(p).Optimizer == nil:
 			j.Tensors.Optimizer = new(optim.New(optim.Adam, 0.001))
 		}
 		if j.Settings(p).Init != nil {

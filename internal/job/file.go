@@ -21,8 +21,6 @@ import (
 	"github.com/gradmesh/gradmesh/internal/nn"
 )
 
-const maxFileBytes = 16 << 20
-
 // Paths are files, folders or globs. A job file may give one without brackets.
 type Paths []string
 
@@ -36,12 +34,19 @@ func (p *Paths) UnmarshalYAML(unmarshal func(any) error) error {
 	return unmarshal((*[]string)(p))
 }
 
+var globQuoter = strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`)
+
 // Under returns the paths with the relative ones taken from dir.
 func (p Paths) Under(dir string) Paths {
 	var all Paths
 	for _, path := range p {
 		if !filepath.IsAbs(path) {
-			path = filepath.Join(dir, path)
+			literal := filepath.Join(dir, path)
+			if _, err := os.Lstat(literal); err == nil || globQuoter.Replace(path) == path {
+				path = literal
+			} else { // a glob, of which dir is no part
+				path = filepath.Join(globQuoter.Replace(dir), path)
+			}
 		}
 		all = append(all, path)
 	}
@@ -81,7 +86,7 @@ func Load(path string) (*Job, error) {
 // decode reads one YAML document into v, refusing what it would otherwise
 // drop or bend.
 func decode(text []byte, v any) (ast.Node, error) {
-	if err := checkNesting(text); err != nil {
+	if err := checkSize(text); err != nil {
 		return nil, err
 	}
 	file, err := parser.ParseBytes(text, 0)
@@ -90,6 +95,9 @@ func decode(text []byte, v any) (ast.Node, error) {
 	}
 	if len(file.Docs) != 1 || file.Docs[0].Body == nil {
 		return nil, errors.New("want one YAML document")
+	}
+	if err := checkAnchors(file.Docs[0].Body); err != nil {
+		return nil, err
 	}
 	root, err := asWritten(file.Docs[0].Body, reflect.TypeOf(v))
 	if err != nil {

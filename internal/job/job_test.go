@@ -57,6 +57,12 @@ func TestFaultsInAFileNameTheirLine(t *testing.T) {
 		"training:\n  batch: 010":                             `job.yaml:3: want a whole number, not "010"`,
 		"training:\n  seed: -1":                               `job.yaml:3: want a whole number from 0 to 2^64-1, not "-1"`,
 		"model:\n  layers: [{bias: no}]":                      `job.yaml:3: want true or false, not "no"`,
+		"training:\n  seed: 18446744073709551616":             "job.yaml:3: want a whole number from 0",
+		"model:\n  " + strings.Repeat("- ", 200_000):          "job.yaml:3: nested more than 32 deep",
+		"parameters:\n" + strings.Repeat("  a: {}\n", 5000):   "more than 4096 keys",
+		"training: {cut_factor: &f 0.5, seed: *f}":            "job.yaml:2: an anchor must be on a list or a section",
+		"tables: &a {idle: skip}\ntensors: &b {<<: *a}":       "job.yaml:3: an anchor must be on a list or a section",
+		"tables: {optimizer: {rule: adam}}":                   "must set idle",
 		"training:\n  epochs: 0":                              "job.yaml:3: training.epochs: must be at least 1",
 		"training:\n  lanes: 6":                               "job.yaml:3: training.lanes: must be a power of two",
 		"training: {batch: 4, lanes: 8}":                      "job.yaml:2: training.lanes: 8 lanes are more than a batch's 4",
@@ -95,6 +101,17 @@ func TestAFileReadsAsItIsWritten(t *testing.T) {
 	}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+func TestListsMayBeSharedAndEachScaleGetsItsOwnPenalty(t *testing.T) {
+	j, g, err := resolve(t, `model: {layers: [{name: e, type: embedding, columns: &ids [a, x], dim: 2},
+  {name: f, type: embedding, columns: *ids, dim: 2, scale: 0.1}, {name: o, type: dot, inputs: [e, f]}]}`)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if e, f := j.Settings(g.Params[0]).Optimizer, j.Settings(g.Params[1]).Optimizer; e.L2PerOccurrence != 0.0162 || f.L2PerOccurrence != 0.000162 {
+		t.Errorf("penalties %g and %g", e.L2PerOccurrence, f.L2PerOccurrence)
 	}
 }
 

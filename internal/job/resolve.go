@@ -68,6 +68,9 @@ func (j *Job) Resolve(f Facts) (*nn.Graph, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := j.checkParameters(); err != nil {
+		return nil, err
+	}
 	for _, p := range graph.Params {
 		s := j.Settings(p)
 		switch own := j.Parameters[p.Name]; {
@@ -75,6 +78,9 @@ func (j *Job) Resolve(f Facts) (*nn.Graph, error) {
 			err = errors.New("idle and storage are for tables")
 		case s.Storage == Dense && p.Rows == 0:
 			err = errors.New("dense storage needs a bounded table: give its embedding layer rows")
+		case p.Role == nn.Embedding && p.Rows == 0 && s.Idle == "" && s.Optimizer.MovesIdleRows():
+			err = fmt.Errorf("rule %s with these settings also moves rows that a step does not touch, "+
+				"so an unbounded table must set idle: replay (exact) or skip (fast)", s.Optimizer.Rule)
 		case s.Storage == Dense && s.Idle == gradmesh.Skip:
 			err = errors.New("dense storage updates every row, so it cannot skip idle ones")
 		}
@@ -82,7 +88,7 @@ func (j *Job) Resolve(f Facts) (*nn.Graph, error) {
 			return nil, j.fault("parameters."+p.Name, err)
 		}
 	}
-	return graph, j.checkParameters()
+	return graph, nil
 }
 
 func (j *Job) resolveTraining(f Facts) error {
@@ -119,6 +125,8 @@ func (j *Job) resolveTraining(f Facts) error {
 	t.Epochs = cmp.Or(t.Epochs, &epochs)
 	if f.Validating {
 		t.CutAfter, t.CutFactor, t.StopAfter = cmp.Or(t.CutAfter, new(3)), cmp.Or(t.CutFactor, new(0.5)), cmp.Or(t.StopAfter, new(12))
+	} else if t.ValidateEvery != nil || t.CutAfter != nil || t.CutFactor != nil || t.StopAfter != nil {
+		return j.fault("training", errors.New("validate_every, cut_after, cut_factor and stop_after need validation data, and there is none"))
 	}
 	j.Data.Shuffle = cmp.Or(j.Data.Shuffle, new(true))
 	return nil

@@ -11,28 +11,8 @@ import (
 
 	"github.com/goccy/go-yaml"
 	"github.com/goccy/go-yaml/ast"
-	"github.com/goccy/go-yaml/lexer"
 	"github.com/goccy/go-yaml/token"
 )
-
-// maxNesting is far above what any job needs, and spares the parser's stack.
-const maxNesting = 32
-
-func checkNesting(text []byte) error {
-	depth := 0
-	for _, t := range lexer.Tokenize(string(text)) {
-		switch t.Type {
-		case token.SequenceStartType, token.MappingStartType:
-			depth++
-		case token.SequenceEndType, token.MappingEndType:
-			depth--
-		}
-		if depth > maxNesting {
-			return &yaml.SyntaxError{Token: t, Message: fmt.Sprintf("nested more than %d deep", maxNesting)}
-		}
-	}
-	return nil
-}
 
 // asWritten prepares a node to be decoded into type t. Left alone, the decoder
 // would read the column name 007 as "7", and 1.5 epochs as one.
@@ -60,8 +40,9 @@ func asWritten(node ast.Node, t reflect.Type) (ast.Node, error) {
 		case reflect.String:
 			return ast.String(node.GetToken()), nil
 		case reflect.Int, reflect.Uint64:
-			if !wholeNumber.MatchString(text) {
-				err = &yaml.SyntaxError{Token: node.GetToken(), Message: wanted(t, node.GetToken())}
+			// The decoder takes what is past 64 bits for text, and bends that too.
+			if _, isInteger := node.(*ast.IntegerNode); !isInteger || !wholeNumber.MatchString(text) {
+				err = complain(node.GetToken(), "%s", wanted(t, node.GetToken()))
 			}
 		}
 	}

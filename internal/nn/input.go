@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"strings"
 
 	"github.com/gradmesh/gradmesh/internal/feature"
 )
@@ -101,7 +100,7 @@ func (b *builder) rows(l *Layer, want Param, r read, places []int) (shape, forwa
 	case poolAll:
 		out.width = l.Dim
 	case poolNone:
-		out.width, out.items = l.Dim, strings.Join(l.Columns, ", ")
+		out.width, out.items = l.Dim, fmt.Sprintf("%q", l.Columns)
 	}
 	return out, func(p *Pass, _ []*value) *value {
 		all, span := p.picked(param), &p.plans[param.lookup].spans[use]

@@ -294,7 +294,7 @@ func TestFaultsShowWithoutData(t *testing.T) {
 		"name: top, type: activation, inputs: [e], activation: swish":                             `not "swish"`,
 		"name: top, type: embedding, columns: [a], dim: 4, share: e":                              "another layer has it as an unbounded table of width 3",
 		"name: g, type: dense, inputs: [e], units: 4\nname: top, type: fm, inputs: [g]":           "not a list of vectors",
-		ragged + "name: top, type: concat, inputs: [e, f, r]":                                     "3 numbers for each id in bag, a",
+		ragged + "name: top, type: concat, inputs: [e, f, r]":                                     `3 numbers for each id in ["bag" "a"]`,
 		"name: g, type: dense, inputs: [e], units: 99999\nname: top, type: cross, inputs: [g, g]": "over the limit",
 	} {
 		if err := Check(parse(t, twoEmbeddings+text)); err == nil || !strings.Contains(err.Error(), want) {

@@ -23,6 +23,9 @@ type output struct {
 }
 
 func claim(dir string, force bool) (*output, error) {
+	if err := checkpoint.CheckReplaceable(dir); err != nil {
+		return nil, fmt.Errorf("--out %s: %w", dir, err)
+	}
 	for _, f := range []struct{ name, what string }{{checkpoint.ManifestName, "a model"}, {jobFile, "a " + jobFile}} {
 		if _, err := os.Lstat(filepath.Join(dir, f.name)); err == nil && !force {
 			return nil, fmt.Errorf("%s already holds %s; choose another --out, or replace it with --force", dir, f.what)

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"path/filepath"
 	"slices"
 
@@ -112,6 +113,10 @@ func resolve(ctx context.Context, j *job.Job, set *feed.Set, console *monitor.Co
 		if err := feed.Check(j.Data.Test, set.Format, set.Encoder, true); err != nil {
 			return nil, err
 		}
+	}
+	// Labels and predictions are float32s, whose steps must be fine beside the labels' spread.
+	if l := set.Encoder.Labels(); spec.Task == feature.Regression && math.Abs(l.Mean) > l.Deviation*(1<<18) {
+		return nil, fmt.Errorf("the labels lie near %g and differ too little for 32-bit numbers; subtract a constant from them", l.Mean)
 	}
 	facts := job.Facts{Spec: spec, Validating: set.ValidRecords > 0}
 	if !set.Estimated {
