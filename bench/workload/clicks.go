@@ -68,7 +68,8 @@ func WriteClicks(path string, seed uint64, n, ids int, encode func(line []byte, 
 			return errors.Join(err, f.Close())
 		}
 	}
-	return errors.Join(w.Flush(), f.Close())
+	// Synced, so that no side is timed while the disk takes this.
+	return errors.Join(w.Flush(), f.Sync(), f.Close())
 }
 
 func appendHex(line []byte, id uint64) []byte {

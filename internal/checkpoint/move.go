@@ -30,6 +30,7 @@ func (realDisk) remove(path string) error             { return os.Remove(path) }
 
 func (realDisk) write(f *os.File, b []byte, offset int64) error {
 	_, err := f.WriteAt(b, offset)
+	startWriteback(f, offset, len(b))
 	return err
 }
 

@@ -332,7 +332,8 @@ func TestNumberingGivesEachDistinctIDOneNumber(t *testing.T) {
 		}
 		numbers := make([]int32, len(ids))
 		d.reset(len(ids))
-		if d.number(numbers, ids); len(d.distinct()) != len(distinct) {
+		d.number(numbers, ids[:len(ids)/3])
+		if d.number(numbers[len(ids)/3:], ids[len(ids)/3:]); len(d.distinct()) != len(distinct) {
 			t.Fatalf("seed %d: %d numbers for %d ids", seed, len(d.distinct()), len(distinct))
 		}
 		for i, id := range ids {

@@ -2,6 +2,7 @@ package nn
 
 import (
 	"math/bits"
+	"slices"
 
 	"github.com/gradmesh/gradmesh/internal/kernel"
 )
@@ -55,7 +56,16 @@ func (pl *plan) sortByID(lanes int) {
 
 // countIDs sets each id's count: the weights of the examples that pick it.
 func (pl *plan) countIDs(p *Pass) {
-	weights := p.batch.Weights[p.first:]
+	weights := p.batch.Weights[p.first:][:p.n]
+	if len(pl.forward.Rows) <= 1<<24 && !slices.ContainsFunc(weights, func(w float32) bool { return w != 1 }) {
+		// Small whole numbers add up exactly, in any order.
+		pl.counts = sized(pl.counts, len(pl.ids))
+		clear(pl.counts)
+		for _, u := range pl.forward.Rows {
+			pl.counts[u]++
+		}
+		return
+	}
 	pl.counts = pl.sumLanes(pl.counts, len(p.lanes)-1, func(sums []float32, s *span, lane int) {
 		first, end := p.lanes[lane], p.lanes[lane+1]
 		spread(sums, pl.forward.Rows[s.firstPick:], nil, s.items.offsets[first:], weights[first:end])

@@ -86,8 +86,8 @@ func (g *group) collect(leaf int, l *load, first, end, dim int) {
 		}
 		g.latest[slot], g.ids[entry], g.leaf[entry] = int32(entry+1), id, int32(leaf)
 		g.sources[entry] = &l.grads[int(from[i])*dim]
-		if l.counts != nil {
-			g.counts[entry] = l.counts[from[i]]
+		if len(l.sortedCounts) > 0 {
+			g.counts[entry] = l.sortedCounts[int(l.ids.starts[first])+i]
 		}
 	}
 	g.distinct, g.marks = front, append(g.marks, back)

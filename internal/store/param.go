@@ -40,7 +40,7 @@ type body interface {
 	peak(t *tree) float32
 	// apply adds up a step's gradients, divides them and takes the step.
 	apply(t *tree, divisor float32, tick update.Tick)
-	// read fills a block. An unbounded table's ids are given.
+	// read fills a block of a tensor or of a bounded table.
 	read(b *param.Block)
 	// write stores a block of rows that the body has not seen.
 	write(b *param.Block)
@@ -169,7 +169,7 @@ func (v *View) Open() param.Record {
 		}
 		if r.Rows == 0 {
 			v.sorted = t.sortIDs()
-			r.Rows = len(v.sorted.ids)
+			r.Rows = len(v.sorted.entries)
 		}
 	}
 	return r
@@ -177,14 +177,15 @@ func (v *View) Open() param.Record {
 
 // Read fills a block. Blocks are read once each, in order.
 func (v *View) Read(b *param.Block) {
-	dim := v.p.spec.Dim()
-	if v.sorted != nil {
-		copy(b.IDs, v.sorted.ids[b.From/dim:])
-		if b.To/dim == len(v.sorted.ids) {
-			v.release()
-		}
+	if v.sorted == nil {
+		v.p.body.read(b)
+		return
 	}
-	v.p.body.read(b)
+	dim := v.p.spec.Dim()
+	v.p.body.(*table).readEntries(b, v.sorted.entries[b.From/dim:b.To/dim])
+	if b.To/dim == len(v.sorted.entries) {
+		v.release()
+	}
 }
 
 func (v *View) release() {

@@ -16,10 +16,11 @@ const maxPushIDs = 1 << 30
 
 // A load is what one partial carries. Loads are reused from step to step.
 type load struct {
-	grads  []float32
-	counts []float32 // for each row, if the rule needs them
-	ids    byShard
-	peak   float32 // the largest magnitude in grads
+	grads        []float32
+	counts       []float32 // for each row of a tensor, if the rule needs them
+	sortedCounts []float32 // a table's, in the order of ids
+	ids          byShard
+	peak         float32 // the largest magnitude in grads
 
 	// A load that has to wait for other lanes keeps its copies here. The one
 	// that closes a step only borrows the caller's memory.
@@ -129,6 +130,12 @@ func (p *Param) fill(l *load, whole bool, ids []uint64, grads, counts []float32)
 	}
 	if p.spec.Kind == param.Table {
 		l.ids.sort(ids)
+		// Sorted here, where they are in the cache, and not by the step's many threads.
+		l.sortedCounts = resize(l.sortedCounts, len(l.counts))
+		for i := range l.sortedCounts {
+			l.sortedCounts[i] = l.counts[l.ids.from[i]]
+		}
+		l.counts = nil
 	}
 	return nil
 }

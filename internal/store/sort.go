@@ -8,25 +8,33 @@ import (
 	"github.com/gradmesh/gradmesh/internal/parallel"
 )
 
+// An entry is an id with its row, which spares a search of the index for it.
+// The id is in halves, so that an entry takes 12 bytes.
+type entry struct{ low, high, row uint32 }
+
+const entryBytes = 12
+
+func (e entry) id() uint64 { return uint64(e.low) | uint64(e.high)<<32 }
+
 // sortedIDs is all of a table's ids in order.
 type sortedIDs struct {
-	ids    []uint64
-	memory mapping
+	entries []entry
+	memory  mapping
 }
 
 // radixBits is the most bits that one pass of the sort goes by.
 const radixBits = 11
 
 // sortIDs is a radix sort from the top bits down. The first pass goes straight
-// from the indexes to the result, so that sorting takes 8 bytes a row; only ids
-// that crowd into a small part of their range need up to 8 more.
+// from the indexes to the result, so that sorting takes 12 bytes a row; only ids
+// that crowd into a small part of their range need up to 12 more.
 func (t *table) sortIDs() *sortedIDs {
 	rows := t.size()
 	if rows == 0 {
 		return &sortedIDs{}
 	}
-	out := &sortedIDs{memory: mustMap(8*rows, 8*rows > hugePageBytes)}
-	out.ids = viewAs[uint64](out.memory.bytes)
+	out := &sortedIDs{memory: mustMap(entryBytes*rows, entryBytes*rows > hugePageBytes)}
+	out.entries = viewAs[entry](out.memory.bytes)
 
 	// Each thread takes every so-manyth shard, and has its own place in each bin.
 	threads := min(t.threads, shards)
@@ -70,17 +78,17 @@ func (t *table) sortIDs() *sortedIDs {
 	scan(func(thread int, buckets []bucket) {
 		at := &next[thread]
 		for i := range buckets {
-			for _, id := range buckets[i].ids[:buckets[i].used] {
-				out.ids[at[id>>shift]] = id
+			for k, id := range buckets[i].ids[:buckets[i].used] {
+				out.entries[at[id>>shift]] = entry{uint32(id), uint32(id >> 32), buckets[i].rows[k]}
 				at[id>>shift]++
 			}
 		}
 	})
 
 	var spares sync.Pool
-	spares.New = func() any { return new([]uint64) }
+	spares.New = func() any { return new([]entry) }
 	parallel.For(t.threads, 1<<radixBits, func(bin int) {
-		ids, spare := out.ids[starts[bin]:starts[bin+1]], spares.Get().(*[]uint64)
+		ids, spare := out.entries[starts[bin]:starts[bin+1]], spares.Get().(*[]entry)
 		*spare = resize(*spare, len(ids))
 		radixSort(ids, *spare)
 		spares.Put(spare)
@@ -89,27 +97,28 @@ func (t *table) sortIDs() *sortedIDs {
 }
 
 // radixSort sorts distinct ids, using a spare slice that is at least as long.
-func radixSort(ids, spare []uint64) {
+func radixSort(ids, spare []entry) {
 	const few = 32
 	if len(ids) > few {
 		var differ uint64
-		for _, id := range ids {
-			differ |= id ^ ids[0]
+		for i := range ids {
+			differ |= ids[i].id() ^ ids[0].id()
 		}
 		width := min(bits.Len(uint(len(ids))), radixBits)
 		shift, mask := max(0, bits.Len64(differ)-width), uint64(1)<<width-1
 		var next [1 << radixBits]int
-		for _, id := range ids {
-			next[id>>shift&mask]++
+		for i := range ids {
+			next[ids[i].id()>>shift&mask]++
 		}
 		at := 0
 		for bin, n := range next[:mask+1] {
 			next[bin], at = at, at+n
 		}
 		copy(spare, ids)
-		for _, id := range spare[:len(ids)] {
-			ids[next[id>>shift&mask]] = id
-			next[id>>shift&mask]++
+		for _, e := range spare[:len(ids)] {
+			bin := e.id() >> shift & mask
+			ids[next[bin]] = e
+			next[bin]++
 		}
 		at = 0
 		for _, end := range next[:mask+1] {
@@ -120,10 +129,10 @@ func radixSort(ids, spare []uint64) {
 		}
 	}
 	// By now no id is more than a few places from its own.
-	for i, id := range ids {
-		for ; i > 0 && ids[i-1] > id; i-- {
+	for i, e := range ids {
+		for ; i > 0 && ids[i-1].id() > e.id(); i-- {
 			ids[i] = ids[i-1]
 		}
-		ids[i] = id
+		ids[i] = e
 	}
 }

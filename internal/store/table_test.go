@@ -81,8 +81,8 @@ func TestRowsSurviveGrowthAndSort(t *testing.T) {
 			}
 			sorted := table.sortIDs()
 			defer sorted.memory.unmap()
-			if !slices.Equal(sorted.ids, ids) {
-				t.Errorf("sorting gave %d ids that are not the %d pushed, in order", len(sorted.ids), len(ids))
+			if !slices.EqualFunc(sorted.entries, ids, func(e entry, id uint64) bool { return e.id() == id }) {
+				t.Errorf("sorting gave %d ids that are not the %d pushed, in order", len(sorted.entries), len(ids))
 			}
 		})
 	}

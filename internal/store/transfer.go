@@ -1,6 +1,7 @@
 package store
 
 import (
+	"github.com/gradmesh/gradmesh/internal/kernel"
 	"github.com/gradmesh/gradmesh/internal/parallel"
 	"github.com/gradmesh/gradmesh/internal/param"
 )
@@ -32,12 +33,32 @@ func countFrom(buf []uint64, first, n int) []uint64 {
 }
 
 func (t *table) read(block *param.Block) {
-	ids, each := t.idsOf(block), 2*t.batch
-	parallel.For(t.threads, pieces(len(ids), each), func(i int) {
+	ids := t.idsOf(block)
+	t.copyOut(block, len(ids), func(b *tableBench, from, to int) []*float32 {
+		return t.view(b, ids[from:to], len(t.blank), false)
+	})
+}
+
+// readEntries fills a block of an unbounded table that has settled, ids included.
+func (t *table) readEntries(block *param.Block, entries []entry) {
+	t.copyOut(block, len(entries), func(b *tableBench, from, to int) []*float32 {
+		places := b.places[:to-from]
+		for i, e := range entries[from:to] {
+			block.IDs[from+i], places[i] = e.id(), t.place(&t.shards[shardOf(hashOf(e.id()))], e.row)
+		}
+		kernel.Prefetch(places, 4*len(t.blank))
+		return places
+	})
+}
+
+// copyOut fills a block's arrays, batch by batch, from the places that find gives.
+func (t *table) copyOut(block *param.Block, rows int, find func(b *tableBench, from, to int) []*float32) {
+	each := 2 * t.batch
+	parallel.For(t.threads, pieces(rows, each), func(i int) {
 		b := tableBenches.Get().(*tableBench)
 		defer tableBenches.Put(b)
-		for at := i * each; at < min((i+1)*each, len(ids)); at += t.batch {
-			places := t.view(b, ids[at:min(at+t.batch, len(ids))], len(t.blank), false)
+		for at := i * each; at < min((i+1)*each, rows); at += t.batch {
+			places := find(b, at, min(at+t.batch, rows))
 			for k, c := range t.columns {
 				c.gather(block.Arrays[k][at*c.width:], places)
 			}
