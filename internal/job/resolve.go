@@ -7,11 +7,11 @@ import (
 	"maps"
 	"math/bits"
 	"slices"
-	"strings"
 
 	"github.com/gradmesh/gradmesh"
 	"github.com/gradmesh/gradmesh/internal/feature"
 	"github.com/gradmesh/gradmesh/internal/nn"
+	"github.com/gradmesh/gradmesh/internal/param"
 )
 
 // Facts are what defaults may know of the data. They never describe the files,
@@ -55,41 +55,36 @@ func (j *Job) Resolve(f Facts) (*nn.Graph, error) {
 	}
 	j.defaultParameters(graph, f)
 	j.applyRates(graph)
-	for _, single := range []bool{false, true} { // a group's settings, then its members' own
-		for _, s := range j.forParameters {
-			if strings.HasPrefix(s.key, "parameters") == single {
-				err = cmp.Or(err, j.setParameters(s, graph.Params))
-			}
-		}
+	if err := j.applySettings(graph.Params); err != nil {
+		return nil, err
 	}
-	if j.forParameters = nil; err == nil {
-		err = j.checkNames(graph.Params)
+	err = cmp.Or(j.checkNames(graph.Params), j.checkParameters())
+	for _, p := range graph.Params {
+		err = cmp.Or(err, j.fault("parameters."+p.Name, j.checkSuits(p)))
 	}
 	if err != nil {
 		return nil, err
 	}
-	if err := j.checkParameters(); err != nil {
-		return nil, err
-	}
-	for _, p := range graph.Params {
-		s := j.Settings(p)
-		switch own := j.Parameters[p.Name]; {
-		case p.Role != nn.Embedding && own != nil && (own.Idle != "" || own.Storage != ""):
-			err = errors.New("idle and storage are for tables")
-		case s.Storage == Dense && p.Rows == 0:
-			err = errors.New("dense storage needs a bounded table: give its embedding layer rows")
-		case p.Role == nn.Embedding && p.Rows == 0 && s.Idle == "" && s.Optimizer.MovesIdleRows():
-			err = fmt.Errorf("rule %s with these settings also moves rows that a step does not touch, "+
-				"so an unbounded table must set idle: replay (exact) or skip (fast)", s.Optimizer.Rule)
-		case s.Storage == Dense && s.Idle == gradmesh.Skip:
-			err = errors.New("dense storage updates every row, so it cannot skip idle ones")
-		}
-		if err != nil {
-			return nil, j.fault("parameters."+p.Name, err)
-		}
-	}
 	return graph, nil
 }
+
+// checkSuits refuses settings that are sound, but not for this parameter.
+func (j *Job) checkSuits(p *nn.Param) error {
+	s := j.Settings(p)
+	switch own := j.Parameters[p.Name]; {
+	case p.Role != nn.Embedding && own != nil && (own.Idle != "" || own.Storage != ""):
+		return errTablesOnly
+	case s.Storage == Dense && p.Rows == 0:
+		return errors.New("dense storage needs a bounded table: give its embedding layer rows")
+	case s.Storage == Dense && s.Idle == gradmesh.Skip:
+		return errors.New("dense storage updates every row, so it cannot skip idle ones")
+	case p.Role == nn.Embedding && s.Idle == "":
+		return param.CheckDefaultIdle(*s.Optimizer, p.Rows > 0)
+	}
+	return nil
+}
+
+var errTablesOnly = errors.New("idle and storage are for tables")
 
 func (j *Job) resolveTraining(f Facts) error {
 	t := &j.Training
@@ -144,7 +139,7 @@ func (j *Job) parameterNames() []string { return slices.Sorted(maps.Keys(j.Param
 
 func (j *Job) checkParameters() error {
 	if j.Tensors.Idle != "" || j.Tensors.Storage != "" {
-		return j.fault("tensors", errors.New("idle and storage are for tables"))
+		return j.fault("tensors", errTablesOnly)
 	}
 	err := cmp.Or(j.fault("tables", j.Tables.check()), j.fault("tensors", j.Tensors.check()))
 	for _, name := range j.parameterNames() {

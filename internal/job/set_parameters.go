@@ -9,6 +9,23 @@ import (
 	"github.com/gradmesh/gradmesh/internal/nn"
 )
 
+// applySettings applies what Set left for the parameters: the groups' settings,
+// then their members' own.
+func (j *Job) applySettings(params []*nn.Param) error {
+	for _, single := range []bool{false, true} {
+		for _, s := range j.forParameters {
+			if strings.HasPrefix(s.key, "parameters") != single {
+				continue
+			}
+			if err := j.setParameters(s, params); err != nil {
+				return err
+			}
+		}
+	}
+	j.forParameters = nil
+	return nil
+}
+
 // setParameters applies a setting under tables, tensors or parameters. One for
 // a group also reaches the members that have a value of their own.
 func (j *Job) setParameters(s setting, params []*nn.Param) error {

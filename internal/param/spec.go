@@ -141,11 +141,20 @@ func (s *Spec) resolveIdle() error {
 	case s.Idle == Replay || s.Idle == Skip:
 	case s.Idle != "":
 		return fmt.Errorf("%w: idle is %q; want replay or skip", ErrInvalid, s.Idle)
-	case s.Bound() == 0 && s.Optimizer.MovesIdleRows():
-		return fmt.Errorf("%w: rule %s with these settings also moves rows that a step does not touch, "+
-			"so an unbounded table must set idle: replay (exact) or skip (fast)", ErrInvalid, s.Optimizer.Rule)
 	default:
+		if err := CheckDefaultIdle(s.Optimizer, s.Bound() > 0); err != nil {
+			return fmt.Errorf("%w: %w", ErrInvalid, err)
+		}
 		s.Idle = Replay
+	}
+	return nil
+}
+
+// CheckDefaultIdle reports a table that may not leave its Idle out.
+func CheckDefaultIdle(o optim.Config, bounded bool) error {
+	if !bounded && o.MovesIdleRows() {
+		return fmt.Errorf("rule %s with these settings also moves rows that a step does not touch, "+
+			"so an unbounded table must set idle: replay (exact) or skip (fast)", o.Rule)
 	}
 	return nil
 }

@@ -46,11 +46,7 @@ func elementwise(c *build.Context, name, slices, scalars string, body func(f *fo
 		f.slices[s] = c.Load(c.Param(s).Base(), c.GP64())
 	}
 	for _, s := range scalarNames {
-		place, err := c.Param(s).Resolve()
-		if err != nil {
-			panic(err)
-		}
-		f.scalars[s] = place.Addr
+		f.scalars[s] = argument(c, s)
 	}
 	n := c.Load(c.Param(sliceNames[0]).Len(), c.GP64())
 	c.XORQ(f.index, f.index)
@@ -69,6 +65,20 @@ func function(c *build.Context, name, params string) {
 	c.Attributes(attr.NOSPLIT)
 	c.Pragma("noescape")
 	c.SignatureExpr("func(" + params + ")")
+}
+
+// argument returns where an argument of the open function lies.
+func argument(c *build.Context, name string) operand.Mem {
+	place, err := c.Param(name).Resolve()
+	if err != nil {
+		panic(err)
+	}
+	return place.Addr
+}
+
+// loader returns a function that loads an argument into a fresh register.
+func loader(c *build.Context) func(name string) reg.Register {
+	return func(name string) reg.Register { return c.Load(c.Param(name), c.GP64()) }
 }
 
 func (f *formula) element(slice string) operand.Mem {

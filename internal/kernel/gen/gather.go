@@ -47,7 +47,7 @@ func gatherKernel(c *build.Context, width int) {
 	for range max(1, width/8) {
 		g.acc = append(g.acc, g.fresh())
 	}
-	load := func(name string) reg.Register { return c.Load(c.Param(name), c.GP64()) }
+	load := loader(c)
 	zero := func() reg.Register {
 		r := c.GP64()
 		c.XORQ(r, r)
@@ -69,13 +69,7 @@ func gatherKernel(c *build.Context, width int) {
 	g.loop("plain_", false, false)
 }
 
-func (g *gatherer) arg(name string) operand.Mem {
-	place, err := g.Param(name).Resolve()
-	if err != nil {
-		panic(err)
-	}
-	return place.Addr
-}
+func (g *gatherer) arg(name string) operand.Mem { return argument(g.Context, name) }
 
 func (g *gatherer) ifNil(p reg.Register, label string) {
 	g.TESTQ(p, p)

@@ -47,7 +47,7 @@ func tileKernel(c *build.Context, f family, rows, vectors int) {
 	function(c, fmt.Sprintf("tile%s_%dx%d", f.name, rows, vectors*f.bytes/4),
 		"k int, a *float32, aRow, aCol int, b *float32, bRow int, from *float32, fromRow int, "+
 			"stack *float32, depth int, bias *float32, relu bool, c *float32, cRow int")
-	load := func(name string) reg.Register { return c.Load(c.Param(name), c.GP64()) }
+	load := loader(c)
 	skipIfZero := func(r reg.Register, label string) {
 		c.TESTQ(r, r)
 		c.JEQ(operand.LabelRef(label))
@@ -143,7 +143,7 @@ func tileKernel(c *build.Context, f family, rows, vectors int) {
 // packKernel emits a copy of k rows of n bytes, a multiple of 32.
 func packKernel(c *build.Context) {
 	function(c, "packAVX2", "dst *float32, dstRow int, src *float32, srcRow, k, n int")
-	load := func(name string) reg.Register { return c.Load(c.Param(name), c.GP64()) }
+	load := loader(c)
 	dst, dstRow, src, srcRow, k, n := load("dst"), load("dstRow"), load("src"), load("srcRow"), load("k"), load("n")
 	j, ahead, v := c.GP64(), c.GP64(), c.YMM()
 	c.Label("row")
@@ -168,7 +168,7 @@ func packKernel(c *build.Context) {
 // four, into k rows of eight.
 func packTransposedKernel(c *build.Context) {
 	function(c, "packTransposedAVX2", "dst *float32, dstRow int, src *float32, srcRow, k int")
-	load := func(name string) reg.Register { return c.Load(c.Param(name), c.GP64()) }
+	load := loader(c)
 	dst, dstRow, src, srcRow, k := load("dst"), load("dstRow"), load("src"), load("srcRow"), load("k")
 	lower, three := c.GP64(), c.GP64()
 	c.LEAQ(operand.Mem{Base: src, Index: srcRow, Scale: 4}, lower)
