@@ -15,4 +15,8 @@ var (
 	ErrCorrupt     = errors.New("damaged model")
 	ErrUnsupported = errors.New("unsupported")
 	ErrClosed      = errors.New("client is closed")
+	ErrType        = errors.New("wrong type")
+	ErrDenied      = errors.New("access denied")
+	ErrProtocol    = errors.New("protocol violation")
+	ErrUnavailable = errors.New("unavailable")
 )

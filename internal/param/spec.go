@@ -53,6 +53,7 @@ const (
 type Spec struct {
 	Name string `json:"name"`
 	Kind Kind   `json:"kind"`
+	Type Type   `json:"type"`
 	// Shape is a tensor's dimensions, or a table's bound and width, where a
 	// bound of 0 means none. Either way the last dimension is a row.
 	Shape     []int        `json:"shape"`
@@ -75,6 +76,14 @@ func (s *Spec) Bound() int {
 	return rows
 }
 
+// NeedsCounts reports whether the rule reads how often each row occurred.
+func (s *Spec) NeedsCounts() bool { return s.Optimizer.L2PerOccurrence > 0 }
+
+// NeedsRows reports whether the rule must be given whole rows.
+func (s *Spec) NeedsRows() bool {
+	return s.Optimizer.Rule == optim.RowwiseAdagrad || s.Optimizer.ClipRowNorm > 0 || s.NeedsCounts()
+}
+
 // String gives every setting. Resolved specs are equal if their strings are.
 func (s Spec) String() string {
 	text, err := json.Marshal(s)
@@ -90,7 +99,7 @@ func (s Spec) Resolve() (Spec, error) {
 	if s.Name == "" || len(s.Name) > MaxNameBytes || !utf8.ValidString(s.Name) || strings.ContainsFunc(s.Name, unicode.IsControl) {
 		return s, fmt.Errorf("%w: a name is 1 to %d bytes of UTF-8 without control characters", ErrInvalid, MaxNameBytes)
 	}
-	s.Shape = slices.Clone(s.Shape)
+	s.Shape, s.Type = slices.Clone(s.Shape), cmp.Or(s.Type, Float32)
 	err := s.checkShape()
 	if err != nil {
 		return s, err

@@ -62,7 +62,7 @@ type taking struct {
 // record's rows. The spec must be resolved.
 func (s *Store) Build(r param.Record) (*Param, error) {
 	p := &Param{spec: r.Spec, rule: update.New(r.Optimizer, r.Dim()), threads: s.threads}
-	p.gate = step.NewGate(s.lanes, r.Version, p.recycle)
+	p.gate = step.NewGate(step.Lanes{End: s.lanes}, r.Version, p.recycle)
 	if r.Kind == param.Table {
 		p.body = newTable(r, p.rule, s.threads)
 	} else {
@@ -92,7 +92,7 @@ func (p *Param) Free() {
 	defer p.mu.Unlock()
 	p.cleanup.Stop()
 	p.body.free()
-	p.gate = step.NewGate(0, p.gate.Version(), p.recycle) // drops the partials held
+	p.gate = step.NewGate(step.Lanes{}, p.gate.Version(), p.recycle) // drops the partials held
 	p.body, p.spare = nil, nil
 }
 

@@ -46,9 +46,9 @@ const (
 	Close                // it brings the last lanes
 )
 
-// A Gate collects the partials of one parameter's open step.
+// A Gate collects one worker's partials for a parameter's open step.
 type Gate[T any] struct {
-	lanes   int
+	lanes   Lanes
 	version uint64
 	held    []Leaf[T] // disjoint, in lane order
 	release func(T)
@@ -57,15 +57,18 @@ type Gate[T any] struct {
 
 // NewGate returns a gate whose open step is the given one. It calls release
 // with each load that it has held and no longer needs.
-func NewGate[T any](lanes int, version uint64, release func(T)) *Gate[T] {
+func NewGate[T any](lanes Lanes, version uint64, release func(T)) *Gate[T] {
 	return &Gate[T]{lanes: lanes, version: version, release: release}
 }
 
 // Version returns the number of closed steps, which is the open step's number.
 func (g *Gate[T]) Version() uint64 { return g.version }
 
-// Whole returns the partial that is the whole of the open step.
-func (g *Gate[T]) Whole() Partial { return Partial{Step: g.version, Lanes: g.lanes, Weight: 1} }
+// Whole returns the partial that stands for all of the worker's lanes. Of all
+// partials, only this one need not be an aligned run.
+func (g *Gate[T]) Whole() Partial {
+	return Partial{Step: g.version, FirstLane: g.lanes.First, Lanes: g.lanes.Len(), Weight: 1}
+}
 
 // Judge checks a partial and says what to do with it. It changes nothing.
 func (g *Gate[T]) Judge(p Partial) (Verdict, error) {
@@ -84,18 +87,19 @@ func (g *Gate[T]) Judge(p Partial) (Verdict, error) {
 			covered += h.Lanes
 		}
 	}
-	if covered == g.lanes {
+	if covered == g.lanes.Len() {
 		return Close, nil
 	}
 	return Hold, nil
 }
 
 func (g *Gate[T]) check(p Partial) error {
+	whole := p.FirstLane == g.lanes.First && p.Lanes == g.lanes.Len()
 	switch {
-	case p.Lanes < 1 || p.Lanes > g.lanes || p.Lanes&(p.Lanes-1) != 0 ||
-		p.FirstLane < 0 || p.FirstLane >= g.lanes || p.FirstLane%p.Lanes != 0:
-		return fmt.Errorf("%w: %d lanes from lane %d; want a power of two of the %d lanes, starting at a multiple of itself",
-			param.ErrInvalid, p.Lanes, p.FirstLane, g.lanes)
+	case !whole && (p.Lanes < 1 || p.Lanes&(p.Lanes-1) != 0 || p.FirstLane%p.Lanes != 0 ||
+		p.FirstLane < g.lanes.First || p.FirstLane > g.lanes.End-p.Lanes):
+		return fmt.Errorf("%w: %d lanes from lane %d; want a power of two of this client's lanes, %d to %d, starting at a multiple of itself",
+			param.ErrInvalid, p.Lanes, p.FirstLane, g.lanes.First, g.lanes.End-1)
 	case p.Step != g.version:
 		return fmt.Errorf("%w: the open step is %d", param.ErrStep, g.version)
 	case !(math.Abs(float64(p.Weight)) <= math.MaxFloat32):
@@ -126,8 +130,7 @@ func (g *Gate[T]) Tree(p Partial, load T) *Tree[T] {
 	t.Leaves = append(t.Leaves[:0], g.held[:from]...)
 	t.Leaves = append(t.Leaves, Leaf[T]{p, load})
 	t.Leaves = append(t.Leaves, g.held[to:]...)
-	t.Merges = t.Merges[:0]
-	t.Weight = t.join(0, len(t.Leaves), g.lanes)
+	t.Join()
 	return t
 }
 
@@ -150,27 +153,4 @@ func (g *Gate[T]) within(p Partial) (from, to int) {
 func firstFrom[T any](leaves []Leaf[T], lane int) int {
 	i, _ := slices.BinarySearchFunc(leaves, lane, func(l Leaf[T], lane int) int { return l.FirstLane - lane })
 	return i
-}
-
-// A Tree is a complete step: the top of the fixed binary tree over the lanes,
-// down to the partials that were pushed.
-type Tree[T any] struct {
-	Leaves []Leaf[T] // in lane order
-	Merges []Merge   // the additions that remain, children before parents
-	Weight float32   // the leaves' weights, added in that order
-}
-
-// A Merge adds the sum of the leaves [Middle, To) to that of [From, Middle).
-type Merge struct{ From, Middle, To int }
-
-// join plans the sum of the leaves [from, to), which cover the given number of
-// lanes, and returns their weight.
-func (t *Tree[T]) join(from, to, lanes int) float32 {
-	if to-from == 1 {
-		return t.Leaves[from].Weight
-	}
-	middle := firstFrom(t.Leaves, t.Leaves[from].FirstLane+lanes/2)
-	weight := t.join(from, middle, lanes/2) + t.join(middle, to, lanes/2)
-	t.Merges = append(t.Merges, Merge{from, middle, to})
-	return weight
 }

@@ -18,7 +18,7 @@ type story struct {
 
 func newStory(t *testing.T) *story {
 	s := &story{T: t}
-	s.gate = NewGate(8, 0, func(name string) { s.released = append(s.released, name) })
+	s.gate = NewGate(Lanes{End: 8}, 0, func(name string) { s.released = append(s.released, name) })
 	return s
 }
 
@@ -77,7 +77,7 @@ func TestPartialReplacesThoseItContains(t *testing.T) {
 }
 
 func TestWeightsAreAddedAlongTheTree(t *testing.T) {
-	g := NewGate(4, 0, func(int) {})
+	g := NewGate(Lanes{End: 4}, 0, func(int) {})
 	for lane, weight := range []float32{1 << 24, 0, 1} {
 		g.Hold(Partial{FirstLane: lane, Lanes: 1, Weight: weight}, 0)
 	}
@@ -88,7 +88,7 @@ func TestWeightsAreAddedAlongTheTree(t *testing.T) {
 }
 
 func TestIllegalPartialsAreRefused(t *testing.T) {
-	g := NewGate(8, 5, func(int) {})
+	g := NewGate(Lanes{End: 8}, 5, func(int) {})
 	g.Hold(Partial{Step: 5, FirstLane: 7, Lanes: 1}, 0)
 	for p, want := range map[Partial]error{
 		{Step: 5, Lanes: 0}:                               param.ErrInvalid,

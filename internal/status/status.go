@@ -1,0 +1,76 @@
+// Package status says where the time and the bytes of servers and their clients
+// have gone. It only describes: no result depends on it.
+package status
+
+import "time"
+
+// A Report describes some servers and their clients.
+type Report struct {
+	Servers []Server `json:"servers"`
+	Workers []Worker `json:"workers"` // by rank; some may have left
+}
+
+// A Server counts from the server's start. A push or a pull here is one frame:
+// a tensor's block, or some rows.
+type Server struct {
+	Address string        `json:"address"`
+	Uptime  time.Duration `json:"uptime_ns"`
+	Clients int           `json:"clients"`
+
+	Parameters int   `json:"parameters"`
+	Blocks     int64 `json:"blocks"`
+	Rows       int64 `json:"rows"`
+	Memory     int64 `json:"memory_bytes"`     // of the parameters
+	MaxMemory  int64 `json:"max_memory_bytes"` // 0 for no limit
+	// Buffered is the memory of the frames that are being worked on or wait for their step.
+	Buffered     int64 `json:"buffered_bytes"`
+	PeakBuffered int64 `json:"peak_buffered_bytes"`
+	// Remembered is the entries of the duplicate filter: at most one for each
+	// client and each block or table.
+	Remembered int64 `json:"remembered"`
+
+	Received int64 `json:"received_bytes"`
+	Sent     int64 `json:"sent_bytes"`
+	Pushes   int64 `json:"pushes"`
+	Pulls    int64 `json:"pulls"`
+
+	Duplicates int64 `json:"duplicates"` // pushes that came again, and were not applied again
+	Dropped    int64 `json:"dropped"`    // pushes past their client's MaxAge
+	Deferred   int64 `json:"deferred"`   // requests whose client was told to send them later
+	Refused    int64 `json:"refused"`
+	// MaxLead is the most steps by which a worker under bounded staleness was
+	// ahead of the slowest when it pulled or pushed.
+	MaxLead uint64 `json:"max_lead"`
+
+	Aggregation time.Duration `json:"aggregation_ns"` // checking, summing and applying pushes
+	Pull        time.Duration `json:"pull_ns"`        // reading values
+	Waiting     time.Duration `json:"waiting_ns"`     // with some request waiting for another worker
+}
+
+// A Worker is a client as it last described itself.
+type Worker struct {
+	Name    string `json:"name"` // host and process id
+	Rank    int    `json:"rank"`
+	Workers int    `json:"workers"`
+	State   string `json:"state"` // "active", "left", "disconnected" or "lost"
+
+	Work
+
+	// The time that the program has spent blocked in the client. Calls that
+	// block side by side count once.
+	Push    time.Duration `json:"push_ns"`
+	Waiting time.Duration `json:"waiting_ns"` // for other workers
+	Pull    time.Duration `json:"pull_ns"`
+
+	Sent     int64 `json:"sent_bytes"`
+	Received int64 `json:"received_bytes"`
+}
+
+// Work is what only a client's program can know.
+type Work struct {
+	Steps    int64         `json:"steps"`
+	Examples int64         `json:"examples"`
+	Data     time.Duration `json:"data_ns"` // waiting for input
+	Forward  time.Duration `json:"forward_ns"`
+	Backward time.Duration `json:"backward_ns"`
+}
