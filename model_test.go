@@ -102,16 +102,16 @@ func pushInPieces(t tb, r *rand.Rand, step uint64, scale float64, lanes []share,
 // each step by itself and on time.
 type model struct {
 	spec  gradmesh.TableSpec
-	rule  *update.Rule
+	rule  *update.Rule[float32]
 	first func(gradmesh.ID) []float32
-	rows  map[gradmesh.ID]*update.Span
+	rows  map[gradmesh.ID]*update.Span[float32]
 }
 
 func (m *model) add(id gradmesh.ID) {
 	if m.rows[id] == nil {
-		m.rows[id] = &update.Span{Values: m.first(id)}
+		m.rows[id] = &update.Span[float32]{Values: m.first(id)}
 		for i, slot := range m.rule.Slots() {
-			m.rows[id].State[i] = slices.Repeat([]float32{slot.Initial}, slot.Width(m.spec.Dim))
+			m.rows[id].State[i] = slices.Repeat([]float32{float32(slot.Initial)}, slot.Width(m.spec.Dim))
 		}
 	}
 }
@@ -171,7 +171,7 @@ func TestTableFollowsTheModel(t *testing.T) {
 		}
 		untouched := must(open(t, o).Table(ctx, "t", spec))
 		m := model{
-			spec: spec, rule: update.New(must(spec.Optimizer.Resolve()), spec.Dim), rows: map[gradmesh.ID]*update.Span{},
+			spec: spec, rule: update.New[float32](must(spec.Optimizer.Resolve()), spec.Dim), rows: map[gradmesh.ID]*update.Span[float32]{},
 			first: func(id gradmesh.ID) []float32 { return rows(untouched, id) },
 		}
 		ids := []gradmesh.ID{0, math.MaxUint64}

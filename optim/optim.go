@@ -11,7 +11,7 @@ package optim
 // A Rule names an update rule.
 type Rule string
 
-// The update rules.
+// The rules that learn from gradients.
 const (
 	SGD            Rule = "sgd"
 	Adagrad        Rule = "adagrad"
@@ -22,6 +22,17 @@ const (
 	Adamax         Rule = "adamax"
 	FTRL           Rule = "ftrl"
 )
+
+// The rules that take pushes as they are, not as gradients. They have no rate,
+// no state, and no setting but Frozen, and are the only ones for integers.
+const (
+	Sum    Rule = "sum"    // the value becomes the step's sum: an all-reduce
+	Add    Rule = "add"    // the step's sum is added to the value
+	Assign Rule = "assign" // the value becomes the step's last push
+)
+
+// Learns reports whether the rule takes pushes as gradients.
+func (r Rule) Learns() bool { return r != Sum && r != Add && r != Assign }
 
 // A Config is one parameter's update rule with its settings, as it stands in
 // job files and manifests. A nil argument takes the rule's default; setting one
@@ -76,7 +87,7 @@ func (c Config) MovesIdleRows() bool {
 	}
 	penalized := c.L1 > 0 || c.L2 > 0 || c.Decay > 0
 	switch c.Rule {
-	case FTRL:
+	case FTRL, Sum, Add, Assign:
 		return false
 	case Adagrad, RowwiseAdagrad:
 		return penalized

@@ -18,6 +18,9 @@ var defaults = map[Rule]Config{
 	Adam:           {LR: new(1e-3), Betas: []float64{0.9, 0.999}, AMSGrad: new(false), Eps: new(1e-8)},
 	Adamax:         {LR: new(2e-3), Betas: []float64{0.9, 0.999}, Eps: new(1e-8)},
 	FTRL:           {LR: new(0.1), Beta: new(1.0)},
+	Sum:            {},
+	Add:            {},
+	Assign:         {},
 }
 
 // Resolve checks c and returns it with its defaults written out. The result
@@ -44,15 +47,17 @@ func (c Config) Resolve() (Config, error) {
 	fill(&r, "centered", &c.Centered, d.Centered)
 	fill(&r, "amsgrad", &c.AMSGrad, d.AMSGrad)
 	r.betas(&c.Betas, d.Betas)
-	r.check("l1", c.L1, nonNegative)
-	r.check("l2", c.L2, nonNegative)
-	r.check("l2_per_occurrence", c.L2PerOccurrence, nonNegative)
-	r.check("decay", c.Decay, nonNegative)
-	r.check("clip_value", c.ClipValue, nonNegative)
-	r.check("clip_row_norm", c.ClipRowNorm, nonNegative)
+	r.setting("l1", c.L1, c.Rule)
+	r.setting("l2", c.L2, c.Rule)
+	r.setting("l2_per_occurrence", c.L2PerOccurrence, c.Rule)
+	r.setting("decay", c.Decay, c.Rule)
+	r.setting("clip_value", c.ClipValue, c.Rule)
+	r.setting("clip_row_norm", c.ClipRowNorm, c.Rule)
 	switch {
 	case r.err != nil:
 		return Config{}, r.err
+	case !c.Rule.Learns() && c.Schedule != nil:
+		return Config{}, fmt.Errorf("rule %s has no rate to schedule", c.Rule)
 	case c.Rule == FTRL && c.Decay != 0:
 		return Config{}, errors.New("rule ftrl has no decay, as it computes each value afresh; use l2")
 	case c.Rule == SGD && *c.Nesterov && (*c.Momentum == 0 || *c.Dampening != 0):
@@ -112,6 +117,14 @@ func (r *resolver) number(name string, arg **float64, def *float64, legal interv
 	if fill(r, name, arg, def); *arg != nil {
 		r.check(name, **arg, legal)
 	}
+}
+
+// setting checks a penalty or a bound, which any rule that learns may have.
+func (r *resolver) setting(name string, x float64, rule Rule) {
+	if x != 0 && !rule.Learns() {
+		r.fail("%s has no argument %s", r.owner, name)
+	}
+	r.check(name, x, nonNegative)
 }
 
 func (r *resolver) check(name string, x float64, legal interval) {

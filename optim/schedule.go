@@ -59,9 +59,12 @@ func (s Schedule) resolve() (Schedule, error) {
 }
 
 // Rate returns the scheduled rate of a step, the first being step 0. The
-// Config must have come from Resolve.
+// Config must have come from Resolve. A rule that does not learn has rate 0.
 func (c Config) Rate(step uint64) float64 {
-	if c.Schedule == nil {
+	switch {
+	case c.LR == nil:
+		return 0
+	case c.Schedule == nil:
 		return *c.LR
 	}
 	return float64(*c.LR * c.Schedule.factor(step))

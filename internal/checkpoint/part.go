@@ -80,7 +80,7 @@ func newPart(r param.Record, d digest) *part {
 		add(idsName, true)
 	}
 	add(valuesName, false).digest = d
-	for _, slot := range update.New(r.Optimizer, r.Dim()).Slots() {
+	for _, slot := range update.SlotsOf(r.Optimizer) {
 		add(slot.Name, slot.PerRow)
 	}
 

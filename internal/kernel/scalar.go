@@ -27,7 +27,7 @@ func FMA(a, b, c float32) float32 {
 }
 
 // Sqrt returns the correctly rounded square root.
-func Sqrt(x float32) float32 { return float32(math.Sqrt(float64(x))) }
+func Sqrt[F Float](x F) F { return F(math.Sqrt(float64(x))) }
 
 // Mix64 scrambles x. It is a bijection, and the source of all randomness that
 // reaches a model, so its values never change.

@@ -7,42 +7,42 @@ import "math"
 // to state that the caller owns.
 
 // A Decay is the two weights of a running average: x' = Keep·x + Take·sample.
-type Decay struct{ Keep, Take float32 }
+type Decay[F Float] struct{ Keep, Take F }
 
-func (d Decay) average(x *float32, sample float32) float32 {
-	*x = float32(d.Keep**x) + float32(d.Take*sample)
+func (d Decay[F]) average(x *F, sample F) F {
+	*x = F(d.Keep**x) + F(d.Take*sample)
 	return *x
 }
 
 // Momentum applies
 //
 //	velocity = d(velocity, g);  w -= rate·(ofGrad·g + ofVelocity·velocity).
-func Momentum(w, velocity, grad []float32, rate float32, d Decay, ofGrad, ofVelocity float32) {
+func Momentum[F Float](w, velocity, grad []F, rate F, d Decay[F], ofGrad, ofVelocity F) {
 	velocity, grad = spanOf(velocity, w), spanOf(grad, w)
-	n := vectorized(len(w))
+	n := vectorizedOf[F](len(w))
 	if n > 0 {
-		momentumAVX2(w[:n], velocity, grad, rate, d.Keep, d.Take, ofGrad, ofVelocity)
+		momentumAVX2(singles(w[:n]), singles(velocity), singles(grad), float32(rate), float32(d.Keep), float32(d.Take), float32(ofGrad), float32(ofVelocity))
 	}
 	for i := n; i < len(w); i++ {
 		g := grad[i]
 		v := d.average(&velocity[i], g)
-		w[i] -= float32(rate * (float32(ofGrad*g) + float32(ofVelocity*v)))
+		w[i] -= F(rate * (F(ofGrad*g) + F(ofVelocity*v)))
 	}
 }
 
 // Adagrad applies
 //
 //	sum += g²;  w -= rate·g / (√sum + eps).
-func Adagrad(w, sum, grad []float32, rate, eps float32) {
+func Adagrad[F Float](w, sum, grad []F, rate, eps F) {
 	sum, grad = spanOf(sum, w), spanOf(grad, w)
-	n := vectorized(len(w))
+	n := vectorizedOf[F](len(w))
 	if n > 0 {
-		adagradAVX2(w[:n], sum, grad, rate, eps)
+		adagradAVX2(singles(w[:n]), singles(sum), singles(grad), float32(rate), float32(eps))
 	}
 	for i := n; i < len(w); i++ {
 		g := grad[i]
-		sum[i] += float32(g * g)
-		w[i] -= float32(rate * (g / (Sqrt(sum[i]) + eps)))
+		sum[i] += F(g * g)
+		w[i] -= F(rate * (g / (Sqrt(sum[i]) + eps)))
 	}
 }
 
@@ -50,33 +50,33 @@ func Adagrad(w, sum, grad []float32, rate, eps float32) {
 //
 //	square = d(square, g²);  δ = g·√(moved + eps) / √(square + eps);
 //	moved = d(moved, δ²);  w -= rate·δ.
-func Adadelta(w, square, moved, grad []float32, rate float32, d Decay, eps float32) {
+func Adadelta[F Float](w, square, moved, grad []F, rate F, d Decay[F], eps F) {
 	square, moved, grad = spanOf(square, w), spanOf(moved, w), spanOf(grad, w)
-	n := vectorized(len(w))
+	n := vectorizedOf[F](len(w))
 	if n > 0 {
-		adadeltaAVX2(w[:n], square, moved, grad, rate, d.Keep, d.Take, eps)
+		adadeltaAVX2(singles(w[:n]), singles(square), singles(moved), singles(grad), float32(rate), float32(d.Keep), float32(d.Take), float32(eps))
 	}
 	for i := n; i < len(w); i++ {
 		g := grad[i]
-		s := d.average(&square[i], float32(g*g))
-		delta := float32(Sqrt(moved[i]+eps) / Sqrt(s+eps) * g)
-		d.average(&moved[i], float32(delta*delta))
-		w[i] -= float32(rate * delta)
+		s := d.average(&square[i], F(g*g))
+		delta := F(Sqrt(moved[i]+eps) / Sqrt(s+eps) * g)
+		d.average(&moved[i], F(delta*delta))
+		w[i] -= F(rate * delta)
 	}
 }
 
 // RMS gives RMSProp's direction:
 //
 //	square = d(square, g²);  dst = g / (√square + eps).
-func RMS(dst, square, grad []float32, d Decay, eps float32) {
+func RMS[F Float](dst, square, grad []F, d Decay[F], eps F) {
 	square, grad = spanOf(square, dst), spanOf(grad, dst)
-	n := vectorized(len(dst))
+	n := vectorizedOf[F](len(dst))
 	if n > 0 {
-		rmsAVX2(dst[:n], square, grad, d.Keep, d.Take, eps)
+		rmsAVX2(singles(dst[:n]), singles(square), singles(grad), float32(d.Keep), float32(d.Take), float32(eps))
 	}
 	for i := n; i < len(dst); i++ {
 		g := grad[i]
-		dst[i] = g / (Sqrt(d.average(&square[i], float32(g*g))) + eps)
+		dst[i] = g / (Sqrt(d.average(&square[i], F(g*g))) + eps)
 	}
 }
 
@@ -84,17 +84,17 @@ func RMS(dst, square, grad []float32, d Decay, eps float32) {
 //
 //	square = d(square, g²);  mean = d(mean, g);
 //	dst = g / (√max(0, square - mean²) + eps).
-func CenteredRMS(dst, square, mean, grad []float32, d Decay, eps float32) {
+func CenteredRMS[F Float](dst, square, mean, grad []F, d Decay[F], eps F) {
 	square, mean, grad = spanOf(square, dst), spanOf(mean, dst), spanOf(grad, dst)
-	n := vectorized(len(dst))
+	n := vectorizedOf[F](len(dst))
 	if n > 0 {
-		centeredRMSAVX2(dst[:n], square, mean, grad, d.Keep, d.Take, eps)
+		centeredRMSAVX2(singles(dst[:n]), singles(square), singles(mean), singles(grad), float32(d.Keep), float32(d.Take), float32(eps))
 	}
 	for i := n; i < len(dst); i++ {
 		g := grad[i]
-		s := d.average(&square[i], float32(g*g))
+		s := d.average(&square[i], F(g*g))
 		m := d.average(&mean[i], g)
-		dst[i] = g / (Sqrt(greaterOf(0, s-float32(m*m))) + eps)
+		dst[i] = g / (Sqrt(greaterOf(0, s-F(m*m))) + eps)
 	}
 }
 
@@ -104,35 +104,35 @@ func CenteredRMS(dst, square, mean, grad []float32, d Decay, eps float32) {
 //	w -= rate·mean / (√peak·unbias + eps).
 //
 // That is AMSGrad. For plain Adam, pass square as peak too.
-func Adam(w, mean, square, peak, grad []float32, rate float32, d1, d2 Decay, unbias, eps float32) {
+func Adam[F Float](w, mean, square, peak, grad []F, rate F, d1, d2 Decay[F], unbias, eps F) {
 	mean, square, peak, grad = spanOf(mean, w), spanOf(square, w), spanOf(peak, w), spanOf(grad, w)
-	n := vectorized(len(w))
+	n := vectorizedOf[F](len(w))
 	if n > 0 {
-		adamAVX2(w[:n], mean, square, peak, grad, rate, d1.Keep, d1.Take, d2.Keep, d2.Take, unbias, eps)
+		adamAVX2(singles(w[:n]), singles(mean), singles(square), singles(peak), singles(grad), float32(rate), float32(d1.Keep), float32(d1.Take), float32(d2.Keep), float32(d2.Take), float32(unbias), float32(eps))
 	}
 	for i := n; i < len(w); i++ {
 		g := grad[i]
 		m := d1.average(&mean[i], g)
-		s := d2.average(&square[i], float32(g*g))
+		s := d2.average(&square[i], F(g*g))
 		peak[i] = greaterOf(peak[i], s)
-		w[i] -= float32(rate * (m / (float32(Sqrt(peak[i])*unbias) + eps)))
+		w[i] -= F(rate * (m / (F(Sqrt(peak[i])*unbias) + eps)))
 	}
 }
 
 // Adamax applies
 //
 //	mean = d(mean, g);  peak = max(keep·peak, |g| + eps);  w -= rate·mean / peak.
-func Adamax(w, mean, peak, grad []float32, rate float32, d Decay, keep, eps float32) {
+func Adamax[F Float](w, mean, peak, grad []F, rate F, d Decay[F], keep, eps F) {
 	mean, peak, grad = spanOf(mean, w), spanOf(peak, w), spanOf(grad, w)
-	n := vectorized(len(w))
+	n := vectorizedOf[F](len(w))
 	if n > 0 {
-		adamaxAVX2(w[:n], mean, peak, grad, rate, d.Keep, d.Take, keep, eps)
+		adamaxAVX2(singles(w[:n]), singles(mean), singles(peak), singles(grad), float32(rate), float32(d.Keep), float32(d.Take), float32(keep), float32(eps))
 	}
 	for i := n; i < len(w); i++ {
 		g := grad[i]
 		m := d.average(&mean[i], g)
-		peak[i] = greaterOf(float32(keep*peak[i]), withSignOf(g, 1)+eps)
-		w[i] -= float32(rate * (m / peak[i]))
+		peak[i] = greaterOf(F(keep*peak[i]), withSignOf(g, 1)+eps)
+		w[i] -= F(rate * (m / peak[i]))
 	}
 }
 
@@ -140,30 +140,30 @@ func Adamax(w, mean, peak, grad []float32, rate float32, d Decay, keep, eps floa
 //
 //	σ = (√(sum + g²) - √sum) / rate;  z += g - σ·w;  sum += g²;
 //	w = -sign(z)·max(0, |z| - l1) / ((beta + √sum)/rate + l2).
-func FTRL(w, z, sum, grad []float32, rate, beta, l1, l2 float32) {
+func FTRL[F Float](w, z, sum, grad []F, rate, beta, l1, l2 F) {
 	z, sum, grad = spanOf(z, w), spanOf(sum, w), spanOf(grad, w)
-	n := vectorized(len(w))
+	n := vectorizedOf[F](len(w))
 	if n > 0 {
-		ftrlAVX2(w[:n], z, sum, grad, rate, beta, l1, l2)
+		ftrlAVX2(singles(w[:n]), singles(z), singles(sum), singles(grad), float32(rate), float32(beta), float32(l1), float32(l2))
 	}
 	for i := n; i < len(w); i++ {
 		g, oldRoot := grad[i], Sqrt(sum[i])
-		sum[i] += float32(g * g)
+		sum[i] += F(g * g)
 		if g == 0 {
 			continue
 		}
 		root := Sqrt(sum[i])
-		z[i] += g - float32((root-oldRoot)/rate*w[i])
+		z[i] += g - F((root-oldRoot)/rate*w[i])
 		excess := withSignOf(greaterOf(0, withSignOf(z[i], 1)-l1), -z[i])
 		w[i] = excess / ((beta+root)/rate + l2)
 	}
 }
 
 // spanOf cuts x to the length of like, and panics if it is shorter.
-func spanOf(x, like []float32) []float32 { return x[:len(like):len(x)] }
+func spanOf[F Float](x, like []F) []F { return x[:len(like):len(x)] }
 
 // greaterOf is the processor's max: b, if either is NaN.
-func greaterOf(a, b float32) float32 {
+func greaterOf[F Float](a, b F) F {
 	if a > b {
 		return a
 	}
@@ -171,7 +171,4 @@ func greaterOf(a, b float32) float32 {
 }
 
 // withSignOf returns the magnitude of x with the sign of y.
-func withSignOf(x, y float32) float32 {
-	const sign = 1 << 31
-	return math.Float32frombits(math.Float32bits(x)&^sign | math.Float32bits(y)&sign)
-}
+func withSignOf[F Float](x, y F) F { return F(math.Copysign(float64(x), float64(y))) }

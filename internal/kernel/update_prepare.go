@@ -3,11 +3,11 @@ package kernel
 import "math"
 
 // Divide sets dst = a / s.
-func Divide(dst, a []float32, s float32) {
+func Divide[F Float](dst, a []F, s F) {
 	a = spanOf(a, dst)
-	n := vectorized(len(dst))
+	n := vectorizedOf[F](len(dst))
 	if n > 0 {
-		divideAVX2(dst[:n], a, s)
+		divideAVX2(singles(dst[:n]), singles(a), float32(s))
 	}
 	for i := n; i < len(dst); i++ {
 		dst[i] = a[i] / s
@@ -15,11 +15,11 @@ func Divide(dst, a []float32, s float32) {
 }
 
 // Clip sets dst to a, held within ±limit.
-func Clip(dst, a []float32, limit float32) {
+func Clip[F Float](dst, a []F, limit F) {
 	a = spanOf(a, dst)
-	n := vectorized(len(dst))
+	n := vectorizedOf[F](len(dst))
 	if n > 0 {
-		clipAVX2(dst[:n], a, limit)
+		clipAVX2(singles(dst[:n]), singles(a), float32(limit))
 	}
 	for i := n; i < len(dst); i++ {
 		dst[i] = greaterOf(-limit, a[i])
@@ -30,29 +30,36 @@ func Clip(dst, a []float32, limit float32) {
 }
 
 // Penalize sets dst = grad + l2·w + l1·sign(w), where sign(0) is 0.
-func Penalize(dst, grad, w []float32, l1, l2 float32) {
+func Penalize[F Float](dst, grad, w []F, l1, l2 F) {
 	grad, w = spanOf(grad, dst), spanOf(w, dst)
-	n := vectorized(len(dst))
+	n := vectorizedOf[F](len(dst))
 	if n > 0 {
-		penalizeAVX2(dst[:n], grad, w, l1, l2)
+		penalizeAVX2(singles(dst[:n]), singles(grad), singles(w), float32(l1), float32(l2))
 	}
 	for i := n; i < len(dst); i++ {
-		var pull float32
+		var pull F
 		if w[i] > 0 || w[i] < 0 {
 			pull = withSignOf(l1, w[i])
 		}
-		dst[i] = grad[i] + float32(l2*w[i]) + pull
+		dst[i] = grad[i] + F(l2*w[i]) + pull
 	}
 }
 
 // Peak returns the largest magnitude in x, or NaN if x holds one.
-func Peak(x []float32) float32 {
+func Peak[F Float](x []F) F {
+	if !isSingle[F]() {
+		var peak F
+		for _, v := range x {
+			peak = max(peak, withSignOf(v, 1))
+		}
+		return peak
+	}
 	var peaks [vectorWidth]uint32
 	n := vectorized(len(x))
 	if n > 0 {
-		peakAVX2(&peaks, nil, x[:n])
+		peakAVX2(&peaks, nil, singles(x[:n]))
 	}
-	return finishPeak(&peaks, x[n:])
+	return F(finishPeak(&peaks, singles(x[n:])))
 }
 
 // CopyPeak sets dst = x and returns Peak(dst), in one pass over memory.

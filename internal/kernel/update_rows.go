@@ -53,15 +53,15 @@ func afterPlace(place *float32, offset int) *float32 {
 }
 
 // AddRowsScaled is AddScaled on rows of the given width, each with its own scale.
-func AddRowsScaled(dst, a, scales []float32, width int) {
+func AddRowsScaled[F Float](dst, a, scales []F, width int) {
 	dst = dst[: len(scales)*width : len(dst)]
 	a = spanOf(a, dst)
 	switch {
-	case len(dst) > 0 && vectorized(width) == width:
-		addRowsScaledAVX2(dst, a, scales, width)
+	case len(dst) > 0 && vectorizedOf[F](width) == width:
+		addRowsScaledAVX2(singles(dst), singles(a), singles(scales), width)
 	case width == 1:
 		for i, s := range scales {
-			dst[i] += float32(a[i] * s)
+			dst[i] += F(a[i] * s)
 		}
 	default:
 		for i, s := range scales {

@@ -51,7 +51,7 @@ func wantTwinBits(t *testing.T, n int, run func(x [5][]float32)) {
 }
 
 func TestUpdateKernelsMatchTheirTwins(t *testing.T) {
-	d1, d2 := Decay{0.9, 0.1}, Decay{0.99, 0.01}
+	d1, d2 := Decay[float32]{0.9, 0.1}, Decay[float32]{0.99, 0.01}
 	for name, run := range map[string]func(x [5][]float32){
 		"divide":   func(x [5][]float32) { Divide(x[0], x[1], 3) },
 		"clip":     func(x [5][]float32) { Clip(x[0], x[1], 0.5) },

@@ -40,11 +40,11 @@ func Shift(dst, a []float32, s float32) {
 }
 
 // Scale sets dst = a·s.
-func Scale(dst, a []float32, s float32) {
+func Scale[F Float](dst, a []F, s F) {
 	a = a[:len(dst):len(a)]
-	n := vectorized(len(dst))
+	n := vectorizedOf[F](len(dst))
 	if n > 0 {
-		scaleAVX2(dst[:n], a, s)
+		scaleAVX2(singles(dst[:n]), singles(a), float32(s))
 	}
 	for i := n; i < len(dst); i++ {
 		dst[i] = a[i] * s
@@ -52,28 +52,28 @@ func Scale(dst, a []float32, s float32) {
 }
 
 // AddScaled sets dst = dst + a·s, rounding the product.
-func AddScaled(dst, a []float32, s float32) {
+func AddScaled[F Float](dst, a []F, s F) {
 	a = a[:len(dst):len(a)]
-	n := vectorized(len(dst))
+	n := vectorizedOf[F](len(dst))
 	if n > 0 {
-		addScaledAVX2(dst[:n], a, s)
+		addScaledAVX2(singles(dst[:n]), singles(a), float32(s))
 	}
 	for i := n; i < len(dst); i++ {
-		dst[i] += float32(a[i] * s)
+		dst[i] += F(a[i] * s)
 	}
 }
 
 // Dot returns Σ a·b. Rounded products go in turn to 32 running sums, and then
 // the upper half of the sums is added to the lower until one is left.
-func Dot(a, b []float32) float32 {
+func Dot[F Float](a, b []F) F {
 	b = b[:len(a):len(b)]
-	var sums [32]float32
-	n := vectorized(len(a))
+	var sums [32]F
+	n := vectorizedOf[F](len(a))
 	if n > 0 {
-		dotAVX2(&sums, a[:n], b)
+		dotAVX2((*[32]float32)(singles(sums[:])), singles(a[:n]), singles(b))
 	}
 	for i := n; i < len(a); i++ {
-		sums[i%len(sums)] += float32(a[i] * b[i])
+		sums[i%len(sums)] += F(a[i] * b[i])
 	}
 	for half := len(sums) / 2; half > 0; half /= 2 {
 		for i := range half {

@@ -15,7 +15,7 @@ import (
 // A Param is a tensor or a table, with its open step.
 type Param struct {
 	spec    param.Spec
-	rule    *update.Rule
+	rule    *update.Rule[float32]
 	threads int
 
 	// stepMu guards gate and spare. Whoever changes body holds stepMu and then
@@ -61,7 +61,7 @@ type taking struct {
 // Build returns a parameter that is not in the store yet, with room for the
 // record's rows. The spec must be resolved.
 func (s *Store) Build(r param.Record) (*Param, error) {
-	p := &Param{spec: r.Spec, rule: update.New(r.Optimizer, r.Dim()), threads: s.threads}
+	p := &Param{spec: r.Spec, rule: update.New[float32](r.Optimizer, r.Dim()), threads: s.threads}
 	p.gate = step.NewGate(step.Lanes{End: s.lanes}, r.Version, p.recycle)
 	if r.Kind == param.Table {
 		p.body = newTable(r, p.rule, s.threads)

@@ -26,7 +26,7 @@ const (
 type table struct {
 	shards [shards]shard
 
-	rule        *update.Rule
+	rule        *update.Rule[float32]
 	initializer *param.Initializer
 	threads     int
 	dim, bound  int
@@ -48,7 +48,7 @@ type table struct {
 // A column is where one array lies within a row.
 type column struct{ offset, width int }
 
-func newTable(r param.Record, rule *update.Rule, threads int) *table {
+func newTable(r param.Record, rule *update.Rule[float32], threads int) *table {
 	t := &table{
 		rule: rule, initializer: param.NewInitializer(&r.Spec), threads: threads, dim: r.Dim(), bound: r.Bound(),
 		replays: r.Idle == param.Replay && r.Optimizer.MovesIdleRows(), settleEvery: maxHistory,
@@ -58,7 +58,7 @@ func newTable(r param.Record, rule *update.Rule, threads int) *table {
 		t.columns = append(t.columns, column{len(t.blank), width})
 		t.blank = append(t.blank, make([]float32, width)...)
 		if i > 0 {
-			setAll(t.blank[len(t.blank)-width:], rule.Slots()[i-1].Initial)
+			setAll(t.blank[len(t.blank)-width:], float32(rule.Slots()[i-1].Initial))
 		}
 	}
 	if t.replays {
@@ -115,7 +115,7 @@ type tableBench struct {
 	stale   []*float32
 	ids     []uint64
 	arrays  [1 + update.MaxSlots][]float32
-	span    update.Span
+	span    update.Span[float32]
 	scratch []float32
 	group   group
 }
@@ -234,7 +234,7 @@ func (t *table) gather(b *tableBench, places []*float32) {
 }
 
 // spanOf returns the first rows of the bench's arrays.
-func (t *table) spanOf(b *tableBench, rows int) *update.Span {
+func (t *table) spanOf(b *tableBench, rows int) *update.Span[float32] {
 	b.span.Values = b.arrays[0][:rows*t.dim]
 	for i, c := range t.columns[1:] {
 		b.span.State[i] = b.arrays[1+i][:rows*c.width]

@@ -23,7 +23,7 @@ const (
 // A tensor is flat arrays: the values, then each slot of the rule's state.
 type tensor struct {
 	spec    param.Spec
-	rule    *update.Rule
+	rule    *update.Rule[float32]
 	threads int
 	dim     int
 	arrays  [][]float32
@@ -35,7 +35,7 @@ type tensor struct {
 	applyBlock func(int) // applyOne, bound once to save an allocation a step
 }
 
-func newTensor(spec param.Spec, rule *update.Rule, threads int) (*tensor, error) {
+func newTensor(spec param.Spec, rule *update.Rule[float32], threads int) (*tensor, error) {
 	t := &tensor{spec: spec, rule: rule, threads: threads, dim: spec.Dim(), span: spanValues}
 	t.applyBlock = t.applyOne
 	if rule.NeedsRows() {
@@ -66,7 +66,7 @@ func newTensor(spec param.Spec, rule *update.Rule, threads int) (*tensor, error)
 }
 
 // arrayWidths returns how many numbers a row has in each array.
-func arrayWidths(rule *update.Rule, dim int) []int {
+func arrayWidths(rule *update.Rule[float32], dim int) []int {
 	widths := []int{dim}
 	for _, slot := range rule.Slots() {
 		widths = append(widths, slot.Width(dim))
@@ -78,7 +78,7 @@ func arrayWidths(rule *update.Rule, dim int) []int {
 func (t *tensor) start(values []float32) {
 	for i, slot := range t.rule.Slots() {
 		if slot.Initial != 0 {
-			setAll(t.arrays[1+i], slot.Initial)
+			setAll(t.arrays[1+i], float32(slot.Initial))
 		}
 	}
 	if values != nil {
@@ -145,7 +145,7 @@ func (t *tensor) apply(tr *tree, divisor float32, tick update.Tick) {
 type tensorBench struct {
 	grads, counts adder
 	scratch       []float32
-	span          update.Span
+	span          update.Span[float32]
 }
 
 var tensorBenches = sync.Pool{New: func() any { return new(tensorBench) }}

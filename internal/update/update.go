@@ -5,6 +5,7 @@ package update
 
 import (
 	"github.com/gradmesh/gradmesh/internal/kernel"
+	"github.com/gradmesh/gradmesh/internal/param"
 	"github.com/gradmesh/gradmesh/optim"
 )
 
@@ -15,7 +16,7 @@ const MaxSlots = 3
 type Slot struct {
 	Name    string // PyTorch's, where it has one
 	PerRow  bool   // one number for each row, not for each value
-	Initial float32
+	Initial float64
 }
 
 // Width returns how many numbers the slot has for a row of dim values.
@@ -28,118 +29,97 @@ func (s Slot) Width(dim int) int {
 
 // A Span is some consecutive values with their state, slot by slot. It is made
 // of whole rows if the rule needs them.
-type Span struct {
-	Values []float32
-	State  [MaxSlots][]float32
+type Span[T param.Number] struct {
+	Values []T
+	State  [MaxSlots][]T
 }
 
-// A Tick is all that a rule needs to know about one step.
+// A Tick is all that a rule needs to know about one step. It suits rules of the
+// type that made it.
 type Tick struct {
-	rate   float32 // with the rule's own corrections
-	shrink float32 // what decoupled decay leaves of a value
-	unbias float32 // Adam's correction of the root mean square
+	rate   float64 // with the rule's own corrections
+	shrink float64 // what decoupled decay leaves of a value
+	unbias float64 // Adam's correction of the root mean square
 	first  bool
 }
 
-// A Rule updates rows of one width. It is safe for concurrent use.
-type Rule struct {
-	config  optim.Config
-	dim     int
-	slots   []Slot
-	formula formula
+// A Rule updates rows of one width and type, and computes in that type. It is
+// safe for concurrent use.
+type Rule[T param.Number] struct {
+	config optim.Config
+	slots  []Slot
+	apply  applier[T]
 }
 
-// New returns the rule that a resolved config describes.
-func New(c optim.Config, dim int) *Rule {
-	r := &Rule{config: c, dim: dim}
-	if !c.Frozen {
-		r.slots, r.formula = formulaOf(c, dim)
+// An applier is Rule.Apply for one kind of rule.
+type applier[T param.Number] func(t Tick, s *Span[T], grad []T, counts []float32, divisor float32, scratch []T)
+
+// New returns the rule that a resolved config describes. For integers it must
+// be frozen, or one that does not learn.
+func New[T param.Number](c optim.Config, dim int) *Rule[T] {
+	r := &Rule[T]{config: c, slots: SlotsOf(c)}
+	switch {
+	case c.Frozen:
+		r.apply = func(Tick, *Span[T], []T, []float32, float32, []T) {}
+	case !c.Rule.Learns():
+		r.apply = combiner[T](c.Rule)
+	default:
+		switch r := any(r).(type) {
+		case *Rule[float32]:
+			r.apply = newLearner[float32](c, dim).apply
+		case *Rule[float64]:
+			r.apply = newLearner[float64](c, dim).apply
+		default:
+			panic("update: integers cannot take rule " + c.Rule)
+		}
 	}
 	return r
 }
 
+// SlotsOf lists the state of the rule that a resolved config describes.
+func SlotsOf(c optim.Config) []Slot {
+	if c.Frozen || !c.Rule.Learns() {
+		return nil
+	}
+	slots, _ := formulaOf[float32](c, 1)
+	return slots
+}
+
 // Slots lists the rule's state.
-func (r *Rule) Slots() []Slot { return r.slots }
+func (r *Rule[T]) Slots() []Slot { return r.slots }
 
 // NeedsRows reports whether a span must consist of whole rows.
-func (r *Rule) NeedsRows() bool {
+func (r *Rule[T]) NeedsRows() bool {
 	return r.config.Rule == optim.RowwiseAdagrad || r.config.ClipRowNorm > 0 || r.NeedsCounts()
 }
 
 // NeedsCounts reports whether the rule reads how often each row occurred.
-func (r *Rule) NeedsCounts() bool { return r.config.L2PerOccurrence > 0 }
+func (r *Rule[T]) NeedsCounts() bool { return r.config.L2PerOccurrence > 0 }
 
 // Tick describes a step whose scheduled rate is multiplied by scale.
-func (r *Rule) Tick(step uint64, scale float64) Tick {
+func (r *Rule[T]) Tick(step uint64, scale float64) Tick {
 	c := &r.config
 	rate := float64(c.Rate(step) * scale)
-	t := Tick{shrink: float32(1 - float64(rate*c.Decay)), first: step == 0}
+	t := Tick{shrink: 1 - float64(rate*c.Decay), first: step == 0}
 	if c.LRDecay != nil {
 		rate /= 1 + float64(float64(step)**c.LRDecay)
 	}
 	if c.Betas != nil {
 		rate /= 1 - kernel.Pow64(c.Betas[0], float64(step+1))
-		t.unbias = 1 / kernel.Sqrt(float32(1-kernel.Pow64(c.Betas[1], float64(step+1))))
+		square := 1 - kernel.Pow64(c.Betas[1], float64(step+1))
+		if param.TypeOf[T]() == param.Float32 {
+			t.unbias = float64(1 / kernel.Sqrt(float32(square)))
+		} else {
+			t.unbias = 1 / kernel.Sqrt(square)
+		}
 	}
-	t.rate = float32(rate)
+	t.rate = rate
 	return t
 }
 
 // Apply takes one step on s. grad is the sum of the pushed gradients, to be
 // divided by divisor; counts has an entry for each row, or is nil. Apply
 // overwrites scratch, which is as long as grad and may be grad itself.
-func (r *Rule) Apply(t Tick, s *Span, grad, counts []float32, divisor float32, scratch []float32) {
-	c, w := &r.config, s.Values
-	scratch = scratch[:len(w)]
-	if r.NeedsCounts() && counts != nil {
-		copy(scratch, grad) // free if they are the same
-		grad = scratch
-		r.penalizeOccurrences(grad, w, counts)
-	}
-	if divisor != 1 {
-		kernel.Divide(scratch, grad, divisor)
-		grad = scratch
-	}
-	if c.ClipValue > 0 {
-		kernel.Clip(scratch, grad, float32(c.ClipValue))
-		grad = scratch
-	}
-	if c.ClipRowNorm > 0 {
-		r.clipRows(scratch, grad)
-		grad = scratch
-	}
-	if (c.L1 > 0 || c.L2 > 0) && c.Rule != optim.FTRL {
-		kernel.Penalize(scratch, grad, w, float32(c.L1), float32(c.L2))
-		grad = scratch
-	}
-	if t.shrink != 1 {
-		kernel.Scale(w, w, t.shrink)
-	}
-	r.formula(t, s, grad, scratch)
-}
-
-func (r *Rule) penalizeOccurrences(grad, w, counts []float32) {
-	var buf [64]float32
-	for at := 0; at < len(counts); at += len(buf) {
-		scales := buf[:min(len(buf), len(counts)-at)]
-		kernel.Scale(scales, counts[at:], float32(r.config.L2PerOccurrence))
-		kernel.AddRowsScaled(grad[at*r.dim:], w[at*r.dim:], scales, r.dim)
-	}
-}
-
-func (r *Rule) clipRows(dst, grad []float32) {
-	limit := float32(r.config.ClipRowNorm)
-	for at := 0; at < len(dst); at += r.dim {
-		d, g := dst[at:][:r.dim], grad[at:][:r.dim]
-		// The gradients that most need clipping are those whose squares
-		// overflow, so measure those in units of their largest element.
-		const safe = 0x1p48
-		unit := float32(1)
-		if peak := kernel.Peak(g); peak > safe {
-			kernel.Divide(d, g, peak)
-			g, unit = d, peak
-		}
-		norm := kernel.Sqrt(kernel.Dot(g, g))
-		kernel.Scale(d, g, min(unit, limit/(norm+1e-6))) // 1e-6 as in PyTorch
-	}
+func (r *Rule[T]) Apply(t Tick, s *Span[T], grad []T, counts []float32, divisor float32, scratch []T) {
+	r.apply(t, s, grad, counts, divisor, scratch)
 }
