@@ -109,7 +109,10 @@ func Count(n int64) string {
 
 // Text makes a user's text safe to print: it cannot steer the terminal or break a table.
 func Text(s string) string {
-	if strings.ContainsFunc(s, unicode.IsControl) {
+	steers := func(r rune) bool {
+		return unicode.In(r, unicode.Cc, unicode.Bidi_Control) || r == unicode.ReplacementChar
+	}
+	if strings.ContainsFunc(s, steers) {
 		return strconv.Quote(s)
 	}
 	return s

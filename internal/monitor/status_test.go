@@ -1,0 +1,80 @@
+package monitor
+
+import (
+	"strings"
+	"testing"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/gradmesh/gradmesh/internal/status"
+)
+
+func printed(t *testing.T, r status.Report) string {
+	t.Helper()
+	var out strings.Builder
+	if err := PrintStatus(&out, r); err != nil {
+		t.Fatal(err)
+	}
+	return out.String()
+}
+
+func TestStatusPutsEachFigureUnderItsHeading(t *testing.T) {
+	const ms = time.Millisecond
+	workers := []status.Worker{{
+		Name: "ada:4711", Rank: 2, State: "left", Sent: 1023, Received: 1<<20 - 1, Push: 40 * ms, Waiting: 12500 * ms, Pull: 60 * ms,
+		Work: status.Work{Steps: 1200, Examples: 307200, Data: 10 * ms, Forward: 20 * ms, Backward: 30 * ms},
+	}}
+	servers := []status.Server{{
+		Address: "127.0.0.1:3000", Uptime: 90 * time.Minute, Clients: 3, Blocks: 4, Rows: 5000, Memory: 3 << 29, MaxMemory: 8 << 30,
+		Buffered: 256 << 10, Sent: 6, Received: 7, Aggregation: 80 * ms, Waiting: 30 * time.Hour, Pull: 90 * ms,
+		Pushes: 10, Duplicates: 11, Dropped: 12, Deferred: 13, Refused: 14,
+	}}
+	const ofWorkers = `worker  name      state  steps  examples  sent    received
+2       ada:4711  left   1,200  307,200   1023 B  1.0 MiB
+
+worker  data    forward  backward  push    waiting  pull
+2       0.01 s  0.02 s   0.03 s    0.04 s  12.5 s   0.06 s
+`
+	const ofServers = `server          uptime  clients  blocks  rows   memory              buffered
+127.0.0.1:3000  90 min  3        4       5,000  1.5 GiB of 8.0 GiB  256 KiB
+
+server          aggregation  waiting  pull    sent  received
+127.0.0.1:3000  0.08 s       30 h     0.09 s  6 B   7 B
+
+server          pushes  duplicates  dropped  deferred  refused
+127.0.0.1:3000  10      11          12       13        14
+`
+	for want, r := range map[string]status.Report{
+		"": {}, ofWorkers: {Workers: workers}, ofServers: {Servers: servers},
+		ofWorkers + "\n" + ofServers: {Workers: workers, Servers: servers},
+	} {
+		if got := printed(t, r); got != want {
+			t.Errorf("got\n%s\nwant\n%s", got, want)
+		}
+	}
+}
+
+func TestStatusOfALargeJobWithHostileNamesStaysInShape(t *testing.T) {
+	const big, long = 1023 << 40, 1000 * time.Hour
+	for _, name := range []string{"\x1b[2J", "a\tb\nc", "\xff", "\u202egnp", strings.Repeat("host.", 99)} {
+		text := printed(t, status.Report{
+			Workers: []status.Worker{{
+				Name: name, Rank: 1023, State: "disconnected", Sent: big, Received: big, Work: status.Work{Steps: 1e8, Examples: 1e12},
+			}},
+			Servers: []status.Server{{
+				Address: name, Uptime: long, Clients: 1024, Blocks: 1e6, Rows: 1e10, Memory: big, MaxMemory: big, Buffered: big,
+				Pushes: 1e11, Duplicates: 1e6, Dropped: 1e9, Deferred: 1e9, Refused: 1e6,
+			}},
+		})
+		lines := strings.Split(text, "\n")
+		if len(lines) != 5*3 {
+			t.Errorf("%q: not five tables of one row:\n%s", name, text)
+		}
+		for _, line := range lines {
+			if utf8.RuneCountInString(line) > 100 || !utf8.ValidString(line) || strings.ContainsFunc(line, func(r rune) bool { return !unicode.IsPrint(r) }) {
+				t.Errorf("%q: the line %q", name, line)
+			}
+		}
+	}
+}
