@@ -81,6 +81,8 @@ linters:
     rules:
       # Tests check our functions against package math, and benchmarks draw data with it.
       - {path: '_test\.go$|^bench/', linters: [forbidigo]}
+      # Converting a product stops it being fused. unconvert knows that of floats, but not of type parameters.
+      - {path: '^internal/kernel/', source: '\bF\(', linters: [unconvert]}
 
 formatters:
   enable: [gofmt]

@@ -34,6 +34,11 @@ func TestResolveNamesWhatIsWrong(t *testing.T) {
 		`{rule: sgd, nesterov: true}`:           "nesterov needs a momentum",
 		`{rule: sgd, dampening: 0.5}`:           "dampening needs a momentum",
 		`{rule: ftrl, decay: 0.1}`:              "rule ftrl has no decay",
+		`{rule: sum, lr: 1}`:                    "rule sum has no argument lr",
+		`{rule: add, eps: 0}`:                   "rule add has no argument eps",
+		`{rule: add, l2: 0.1}`:                  "rule add has no argument l2",
+		`{rule: assign, clip_value: 1}`:         "rule assign has no argument clip_value",
+		`{rule: sum, schedule: {}}`:             "rule sum has no rate to schedule",
 		`{rule: sgd, schedule: {kind: sine}}`:   `schedule kind is "sine"`,
 		`{rule: sgd, schedule: {kind: cosine}}`: "schedule cosine needs steps",
 		`{rule: sgd, schedule: {steps: 5}}`:     "schedule constant has no argument steps",
@@ -52,7 +57,7 @@ func TestResolvedConfigSurvivesYAML(t *testing.T) {
 	for _, text := range []string{
 		`{rule: sgd}`, `{rule: adagrad, lr: 0, eps: 0}`, `{rule: rowwise_adagrad}`, `{rule: adadelta, rho: 0}`,
 		`{rule: rmsprop}`, `{rule: adamax}`, `{rule: ftrl, beta: 0, l1: 0.0000001}`, `{frozen: true}`,
-		`{rule: adam, betas: [0, 0.5], schedule: {kind: step, steps: 3, gamma: 0}}`,
+		`{rule: adam, betas: [0, 0.5], schedule: {kind: step, steps: 3, gamma: 0}}`, `{rule: sum}`, `{rule: add, frozen: true}`,
 	} {
 		first, err := resolveText(t, text)
 		if err != nil {

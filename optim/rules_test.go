@@ -7,7 +7,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/gradmesh/gradmesh"
+	"github.com/gradmesh/gradmesh/internal/update"
 	"github.com/gradmesh/gradmesh/optim"
 )
 
@@ -17,8 +17,8 @@ type fixture struct {
 	Start []float32
 	Grads [][]float32
 	Cases []struct {
-		Config json.RawMessage
-		Want   []float64
+		Config           json.RawMessage
+		Float32, Float64 []float64
 	}
 }
 
@@ -33,40 +33,46 @@ func readFixture(t *testing.T) (f fixture) {
 	return f
 }
 
-// wantClose pushes the fixture's gradients to a tensor, and compares the result.
+// Values are near 1, and take 24 steps. A single rounding to float32 would be
+// far outside the second tolerance.
+const tolerance32, tolerance64 = 1e-5, 1e-12
+
+// wantClose holds both types of float to one exact result.
 func (f fixture) wantClose(t *testing.T, config optim.Config, want []float64) {
 	t.Helper()
-	c, err := gradmesh.Open(t.Context(), "", gradmesh.Options{})
+	wantCloseIn[float32](t, f, config, want, tolerance32)
+	wantCloseIn[float64](t, f, config, want, tolerance64)
+}
+
+// wantCloseIn pushes the fixture's gradients to a tensor, and compares the result.
+func wantCloseIn[F float32 | float64](t *testing.T, f fixture, config optim.Config, want []float64, tolerance float64) {
+	t.Helper()
+	config, err := config.Resolve()
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer c.Close()
-	spec := gradmesh.TensorSpec{Shape: []int{len(f.Start) / f.Dim, f.Dim}, Values: f.Start, Optimizer: config}
-	w, err := c.Tensor(t.Context(), "w", spec)
-	if err != nil {
-		t.Fatal(err)
+	rule, span := update.New[F](config, f.Dim), update.Span[F]{Values: convert[F](f.Start)}
+	rows := len(f.Start) / f.Dim
+	for i, slot := range rule.Slots() {
+		span.State[i] = slices.Repeat([]F{F(slot.Initial)}, rows*slot.Width(f.Dim))
 	}
-	for _, grad := range f.Grads {
-		if err := w.Push(t.Context(), grad); err != nil {
-			t.Fatal(err)
-		}
+	for step, grad := range f.Grads {
+		g := convert[F](grad)
+		rule.Apply(rule.Tick(uint64(step), 1), &span, g, slices.Repeat([]float32{1}, rows), 1, g)
 	}
-	got := make([]float32, len(want))
-	if err := w.Pull(t.Context(), got); err != nil {
-		t.Fatal(err)
-	}
-	for i := range got {
-		if !(math.Abs(float64(got[i])-want[i]) <= 1e-5) {
-			t.Fatalf("value %d is %v, want %v", i, got[i], want[i])
+	got := span.Values
+	for i := range want {
+		if !(math.Abs(float64(got[i])-want[i]) <= tolerance) {
+			t.Fatalf("value %d is %T %v, want %v", i, got[i], got[i], want[i])
 		}
 	}
 }
 
-func (f fixture) start() (w []float64) {
-	for _, v := range f.Start {
-		w = append(w, float64(v))
+func convert[F float32 | float64](x []float32) (y []F) {
+	for _, v := range x {
+		y = append(y, F(v))
 	}
-	return w
+	return y
 }
 
 func TestRulesAgreeWithPyTorch(t *testing.T) {
@@ -77,7 +83,8 @@ func TestRulesAgreeWithPyTorch(t *testing.T) {
 			if err := json.Unmarshal(c.Config, &config); err != nil {
 				t.Fatal(err)
 			}
-			f.wantClose(t, config, c.Want)
+			wantCloseIn[float32](t, f, config, c.Float32, tolerance32)
+			wantCloseIn[float64](t, f, config, c.Float64, tolerance64)
 		})
 	}
 }
@@ -86,7 +93,7 @@ func TestRulesAgreeWithPyTorch(t *testing.T) {
 func TestFTRLFollowsItsFormula(t *testing.T) {
 	const alpha, beta, l1, l2 = 0.3, 0.7, 4, 0.2
 	f := readFixture(t)
-	w := f.start()
+	w := convert[float64](f.Start)
 	z, n := make([]float64, len(w)), make([]float64, len(w))
 	for _, grad := range f.Grads {
 		for i := range grad {
@@ -106,13 +113,13 @@ func TestFTRLFollowsItsFormula(t *testing.T) {
 		t.Fatalf("%v should have values on both sides of the threshold", w)
 	}
 	f.wantClose(t, optim.Config{Rule: optim.FTRL, LR: new(alpha), Beta: new(beta), L1: l1, L2: l2}, w)
-	f.wantClose(t, optim.New(optim.FTRL, 0), f.start())
+	f.wantClose(t, optim.New(optim.FTRL, 0), convert[float64](f.Start))
 }
 
 func TestRowwiseAdagradFollowsItsFormula(t *testing.T) {
 	const rate, initial, eps = 0.3, 0.2, 0.01
 	f := readFixture(t)
-	w := f.start()
+	w := convert[float64](f.Start)
 	sum := slices.Repeat([]float64{initial}, len(w)/f.Dim)
 	for _, grad := range f.Grads {
 		for i, g := range grad {
@@ -127,11 +134,11 @@ func TestRowwiseAdagradFollowsItsFormula(t *testing.T) {
 
 func TestFrozenChangesNothing(t *testing.T) {
 	f := readFixture(t)
-	f.wantClose(t, optim.Config{Frozen: true}, f.start())
-	f.wantClose(t, optim.Config{Rule: optim.Adam, Decay: 0.5, Frozen: true}, f.start())
+	f.wantClose(t, optim.Config{Frozen: true}, convert[float64](f.Start))
+	f.wantClose(t, optim.Config{Rule: optim.Adam, Decay: 0.5, Frozen: true}, convert[float64](f.Start))
 }
 
 func TestClippingSurvivesSquaresThatOverflow(t *testing.T) {
-	f := fixture{Dim: 2, Start: []float32{0, 0}, Grads: [][]float32{{3e30, -4e30}}}
+	f := fixture{Dim: 2, Start: []float32{0, 0}, Grads: [][]float32{{0x3p100, -0x4p100}}}
 	f.wantClose(t, optim.Config{Rule: optim.SGD, LR: new(1.0), ClipRowNorm: 10}, []float64{-6, 8})
 }

@@ -69,6 +69,7 @@ func TestFaultsInAFileNameTheirLine(t *testing.T) {
 		"training: {seed: 1}\ntraining: {seed: 2}":            `job.yaml:3: mapping key "training" already defined`,
 		"model:\n  preset: rnn":                               `job.yaml:3: model.preset: want linear, fm, deepfm, dcn or mlp, not "rnn"`,
 		"model:\n  preset: fm\n  hidden: [4]":                 "job.yaml:4: model.hidden: the fm preset has no hidden layers",
+		"tensors:\n  optimizer: {rule: sum}":                  "job.yaml:2: tensors: optimizer: rule sum does not learn",
 		"tables:\n  optimizer: {rule: lion}":                  "job.yaml:2: tables: optimizer:",
 		"tables:\n  optimizer: {rule: adagrad, momentum: 1}":  "has no argument momentum",
 		"parameters:\n  nobody: {idle: skip}":                 "job.yaml:3: parameters.nobody: the model has no such parameter",

@@ -161,6 +161,9 @@ func (p *Parameter) check() error {
 		}
 	}
 	if p.Optimizer != nil {
+		if !p.Optimizer.Rule.Learns() {
+			return fmt.Errorf("optimizer: rule %s does not learn from gradients, so it cannot train a model", p.Optimizer.Rule)
+		}
 		if _, err := p.Optimizer.Resolve(); err != nil {
 			return fmt.Errorf("optimizer: %w", err)
 		}

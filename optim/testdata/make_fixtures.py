@@ -1,6 +1,6 @@
 """Record what PyTorch's optimizers and schedulers do, in pytorch.json.
 
-Run it in this folder, with PyTorch installed: python make_fixtures.py
+`make fixtures` runs it.
 """
 
 import json
@@ -21,7 +21,7 @@ CLASSES = {
     "adam": torch.optim.Adam,
     "adamax": torch.optim.Adamax,
 }
-NOT_ARGUMENTS = {"rule", "l1", "l2", "decay", "clip_value", "clip_row_norm", "schedule"}
+NOT_ARGUMENTS = {"rule", "l1", "l2", "l2_per_occurrence", "decay", "clip_value", "clip_row_norm", "schedule"}
 
 VARIANTS: list[Config] = [
     {"rule": "sgd", "lr": 0.1, "momentum": 0.9},
@@ -30,6 +30,7 @@ VARIANTS: list[Config] = [
     {"rule": "sgd", "lr": 0.0},
     {"rule": "sgd", "lr": 0.1, "clip_value": 0.4},
     {"rule": "sgd", "lr": 0.1, "clip_row_norm": 1.0},
+    {"rule": "sgd", "lr": 0.1, "l2_per_occurrence": 0.3, "clip_value": 0.9},
     {"rule": "adagrad", "lr": 0.1, "lr_decay": 0.2},
     {"rule": "adagrad", "lr": 0.1, "initial_accumulator_value": 0.5, "eps": 0.01},
     {"rule": "adadelta", "lr": 0.5, "rho": 0.7, "eps": 0.001},
@@ -90,9 +91,9 @@ def run(config: Config, start: torch.Tensor, grads: torch.Tensor) -> list[float]
     opt = make_optimizer(w, config)
     scheduler = make_scheduler(opt, config.get("schedule", {"kind": "constant"}))
     for grad in grads:
-        rows = [torch.zeros(DIM, requires_grad=True) for _ in grad]
-        for row, g in zip(rows, grad, strict=True):
-            row.grad = g.clone()
+        rows = [torch.zeros(DIM, dtype=w.dtype, requires_grad=True) for _ in grad]
+        for row, g, values in zip(rows, grad, w.detach(), strict=True):
+            row.grad = g + config.get("l2_per_occurrence", 0) * values
             if "clip_value" in config:
                 torch.nn.utils.clip_grad_value_(row, config["clip_value"])
             if "clip_row_norm" in config:
@@ -101,7 +102,8 @@ def run(config: Config, start: torch.Tensor, grads: torch.Tensor) -> list[float]
         (config.get("l1", 0) * w.abs().sum()).backward()
         opt.step()
         scheduler.step()
-    return [float(f"{x:.9g}") for x in w.detach().flatten().tolist()]
+    digits = 9 if w.dtype == torch.float32 else 15
+    return [float(f"{x:.{digits}g}") for x in w.detach().flatten().tolist()]
 
 
 def main() -> None:
@@ -117,7 +119,10 @@ def main() -> None:
     for schedule in SCHEDULES:
         configs.append({"rule": "sgd", "lr": 0.1, "schedule": schedule})
         configs.append({"rule": "adam", "lr": 0.1, "decay": 0.1, "schedule": schedule})
-    cases = [json.dumps({"config": c, "want": run(c, start, grads)}) for c in configs]
+    cases = [
+        json.dumps({"config": c, "float32": run(c, start, grads), "float64": run(c, start.double(), grads.double())})
+        for c in configs
+    ]
     head = {
         "torch": torch.__version__,
         "dim": DIM,
@@ -125,7 +130,7 @@ def main() -> None:
         "grads": grads.flatten(1).tolist(),
     }
     text = json.dumps(head)[:-1] + ', "cases": [\n' + ",\n".join(cases) + "\n]}\n"
-    Path("pytorch.json").write_text(text)
+    Path(__file__).with_name("pytorch.json").write_text(text)
 
 
 if __name__ == "__main__":
