@@ -20,17 +20,15 @@ type flat struct {
 	ids   [2]uint64
 }
 
-func (f flat) Open() param.Record {
+func (f flat) Open() (param.Record, error) {
 	spec, err := param.Spec{Name: f.name, Kind: param.Table, Shape: []int{0, 1}, Optimizer: optim.New(optim.SGD, 1)}.Resolve()
-	if err != nil {
-		panic(err)
-	}
-	return param.Record{Spec: spec, Rows: 2}
+	return param.Record{Spec: spec, Rows: 2}, err
 }
 
-func (f flat) Read(b *param.Block) {
+func (f flat) Read(b *param.Block) error {
 	copy(b.IDs, f.ids[:])
-	copy(b.Arrays[0], []float32{f.value, f.value})
+	copy(b.Arrays[0], param.Bytes([]float32{f.value, f.value}))
+	return nil
 }
 
 // model returns two parameters, of which one is the same in every model.

@@ -7,10 +7,9 @@ import (
 	"encoding/hex"
 	"fmt"
 	"hash"
-	"math"
+	"slices"
 	"strconv"
 	"strings"
-	"unsafe"
 
 	"github.com/zeebo/xxh3"
 
@@ -37,14 +36,12 @@ type part struct {
 // An array is one safetensors entry.
 type array struct {
 	name     string
+	typ      param.Type
 	perRow   bool
 	offset   int64 // in the file, of the current block
 	checksum *xxh3.Hasher
 	digest   hash.Hash // of the values only
-
-	// The current block's share, and the same memory as bytes.
-	floats []float32 // nil for the ids
-	bytes  []byte
+	bytes    []byte    // its share of the current block
 }
 
 const (
@@ -52,36 +49,39 @@ const (
 	valuesName = "values"
 )
 
+// dtypes has safetensors' name for each type.
+var dtypes = map[param.Type]string{
+	param.Float32: "F32", param.Float64: "F64",
+	param.Int32: "I32", param.Uint32: "U32", param.Int64: "I64", param.Uint64: "U64",
+}
+
 // newPart returns a part whose pass adds its values to d.
 func newPart(r param.Record, d digest) *part {
 	p := &part{record: r}
 	var entries []string
-	add := func(name string, perRow bool) *array {
+	add := func(name string, typ param.Type, perRow bool) *array {
 		shape := append([]int(nil), r.Shape...)
 		if r.Bound() == 0 {
 			shape[0] = r.Rows
 		}
-		dtype, size := "F32", 4*int64(r.Rows)
-		if name == idsName {
-			dtype, size = "U64", 2*size
-		}
+		size := int64(typ.Size()) * int64(r.Rows)
 		if perRow {
 			shape = shape[:len(shape)-1]
 		} else {
 			size *= int64(r.Dim())
 		}
 		entries = append(entries, fmt.Sprintf(`%q:{"dtype":%q,"shape":[%s],"data_offsets":[%d,%d]}`,
-			name, dtype, joinInts(shape), p.size, p.size+size))
-		a := &array{name: name, perRow: perRow, offset: p.size, checksum: xxh3.New()}
+			name, dtypes[typ], joinInts(shape), p.size, p.size+size))
+		a := &array{name: name, typ: typ, perRow: perRow, offset: p.size, checksum: xxh3.New()}
 		p.arrays, p.size = append(p.arrays, a), p.size+size
 		return a
 	}
 	if r.Bound() == 0 {
-		add(idsName, true)
+		add(idsName, param.Uint64, true)
 	}
-	add(valuesName, false).digest = d
+	add(valuesName, r.Type, false).digest = d
 	for _, slot := range update.SlotsOf(r.Optimizer) {
-		add(slot.Name, slot.PerRow)
+		add(slot.Name, r.Type, slot.PerRow)
 	}
 
 	text := "{" + strings.Join(entries, ",") + "}"
@@ -121,10 +121,11 @@ func (p *part) eachBlock(ctx context.Context, fn func(*param.Block) error) error
 			}
 			a.offset += int64(len(a.bytes))
 			if a.name == idsName {
-				b.IDs, a.bytes = sized(b.IDs, n)
+				b.IDs = resize(b.IDs, n)
+				a.bytes = param.Bytes(b.IDs)
 			} else {
-				a.floats, a.bytes = sized(a.floats, n)
-				b.Arrays = append(b.Arrays, a.floats)
+				a.bytes = resize(a.bytes, n*a.typ.Size())
+				b.Arrays = append(b.Arrays, a.bytes)
 			}
 		}
 		if err := fn(b); err != nil {
@@ -134,14 +135,8 @@ func (p *part) eachBlock(ctx context.Context, fn func(*param.Block) error) error
 	return nil
 }
 
-// sized returns n numbers, in buf if they fit, and the same memory as bytes:
-// little-endian, on every machine that Gradmesh runs on.
-func sized[T float32 | uint64](buf []T, n int) ([]T, []byte) {
-	if cap(buf) < n {
-		buf = make([]T, n)
-	}
-	return buf[:n], unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(buf))), n*int(unsafe.Sizeof(T(0))))
-}
+// resize returns x with length n and arbitrary contents.
+func resize[T any](x []T, n int) []T { return slices.Grow(x[:0], n)[:n] }
 
 // eachArray calls fn on the arrays side by side, and returns the first error.
 func (p *part) eachArray(threads int, fn func(*array) error) error {
@@ -155,12 +150,19 @@ func (p *part) eachArray(threads int, fn func(*array) error) error {
 	return nil
 }
 
-func (a *array) finite() bool { return kernel.Peak(a.floats) <= math.MaxFloat32 }
-
 // absorb adds the current block to the digest. It turns -0 into +0 in the
 // block itself; no rule can tell the two apart.
 func (a *array) absorb() {
-	kernel.Shift(a.floats, a.floats, 0)
+	switch a.typ {
+	case param.Float32:
+		x := param.Numbers[float32](a.bytes)
+		kernel.Shift(x, x, 0)
+	case param.Float64:
+		x := param.Numbers[float64](a.bytes)
+		for i, v := range x {
+			x[i] = v + 0
+		}
+	}
 	if a.digest != nil {
 		a.digest.Write(a.bytes)
 	}

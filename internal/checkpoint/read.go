@@ -12,7 +12,7 @@ import (
 )
 
 // A Sink takes in a parameter's contents, block by block and in order.
-type Sink func(*param.Block)
+type Sink func(*param.Block) error
 
 // Read verifies the model in dir, holding one block in memory at a time. Unless
 // it is nil, open gives the sink for each parameter. Checksums come out only at
@@ -103,7 +103,7 @@ func (r *reader) read(ctx context.Context, threads int, open func(param.Record) 
 			r.lastID = id
 		}
 		if sink != nil && !r.disorder { // a sink relies on ids being distinct
-			sink(b)
+			return sink(b)
 		}
 		return nil
 	})
@@ -146,7 +146,7 @@ func (r *reader) readArray(a *array) error {
 		return err
 	}
 	_, _ = a.checksum.Write(a.bytes) // cannot fail
-	if !a.finite() {
+	if !a.typ.Finite(a.bytes) {
 		return r.corrupt("NaN or an infinity in its %s", a.name)
 	}
 	a.absorb()

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/zeebo/xxh3"
 	"golang.org/x/sync/errgroup"
@@ -17,18 +18,24 @@ import (
 // A Source is a parameter that holds still while it is read.
 type Source interface {
 	// Open comes first, and describes the parameter.
-	Open() param.Record
-	// Read fills a block. Blocks are read once each, in order.
-	Read(*param.Block)
+	Open() (param.Record, error)
+	// Read fills a block. Blocks are read once each, in order. Their arrays
+	// stop after the values if no state is wanted.
+	Read(*param.Block) error
 }
 
 // Digest returns the digest of parameters that are given in name order.
 func Digest(ctx context.Context, sources []Source, threads int) (string, error) {
 	d := newDigest()
 	for _, s := range sources {
-		p := newPart(s.Open(), d)
-		if err := p.drain(ctx, s, threads, func(*array) error { return nil }); err != nil {
+		r, err := s.Open()
+		if err != nil {
 			return "", err
+		}
+		p := newPart(r, d)
+		p.arrays = p.arrays[:1+slices.IndexFunc(p.arrays, func(a *array) bool { return a.name == valuesName })]
+		if err := p.drain(ctx, s, threads, func(*array) error { return nil }); err != nil {
+			return "", fmt.Errorf("parameter %q: %w", r.Name, err)
 		}
 	}
 	return d.String(), nil
@@ -37,7 +44,9 @@ func Digest(ctx context.Context, sources []Source, threads int) (string, error) 
 // drain makes the pass over a source, and hands fn each array of each block.
 func (p *part) drain(ctx context.Context, s Source, threads int, fn func(*array) error) error {
 	return p.eachBlock(ctx, func(b *param.Block) error {
-		s.Read(b)
+		if err := s.Read(b); err != nil {
+			return err
+		}
 		return p.eachArray(threads, func(a *array) error {
 			a.absorb()
 			return fn(a)
@@ -88,10 +97,13 @@ type writer struct {
 func (w *writer) writeModel(ctx context.Context, m *Manifest, sources []Source) error {
 	d := newDigest()
 	for i, s := range sources {
-		p := newPart(s.Open(), d)
-		entry, err := w.writePart(ctx, i, p, s)
+		r, err := s.Open()
 		if err != nil {
-			return fmt.Errorf("parameter %q at step %d: %w", p.record.Name, p.record.Version, err)
+			return err
+		}
+		entry, err := w.writePart(ctx, i, newPart(r, d), s)
+		if err != nil {
+			return fmt.Errorf("parameter %q at step %d: %w", r.Name, r.Version, err)
 		}
 		m.Parameters, m.Step = append(m.Parameters, entry), max(m.Step, entry.Version)
 	}
@@ -110,7 +122,7 @@ func (w *writer) writePart(ctx context.Context, index int, p *part, s Source) (P
 			return err
 		}
 		return p.drain(ctx, s, w.threads, func(a *array) error {
-			if !a.finite() {
+			if !a.typ.Finite(a.bytes) {
 				return fmt.Errorf("%w: NaN or an infinity in its %s", param.ErrNonFinite, a.name)
 			}
 			_, _ = a.checksum.Write(a.bytes) // cannot fail

@@ -14,6 +14,8 @@ type Block struct {
 	// From and To count values. What there is one of for each row comes with
 	// the block in which the row ends.
 	From, To int
-	IDs      []uint64    // of an unbounded table only
-	Arrays   [][]float32 // the values, then each slot of the rule's state
+	IDs      []uint64 // in a file, of an unbounded table only
+	// Arrays has the values, then each slot of the rule's state, all in the
+	// parameter's type. It may stop after the values.
+	Arrays [][]byte
 }

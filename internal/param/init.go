@@ -65,16 +65,16 @@ func (in Init) Resolve() (Init, error) {
 //
 // It runs for every new row, so it is kept to one hash for four values. Each is
 // a sum of two entries that two bytes of the hash pick from small lists.
-type Initializer struct {
+type Initializer[T Number] struct {
 	key          uint64
 	random       bool
-	coarse, fine [256]float32
+	coarse, fine [256]T
 }
 
 // NewInitializer returns the initializer of a resolved spec.
-func NewInitializer(s *Spec) *Initializer {
+func NewInitializer[T Number](s *Spec) *Initializer[T] {
 	in := s.Init
-	z := &Initializer{key: kernel.Mix64(xxh3.HashString(s.Name) + kernel.Mix64(s.Seed)), random: true}
+	z := &Initializer[T]{key: kernel.Mix64(xxh3.HashString(s.Name) + kernel.Mix64(s.Seed)), random: true}
 	for i := range z.coarse {
 		var coarse, fine float64
 		switch in.Kind {
@@ -87,21 +87,39 @@ func NewInitializer(s *Spec) *Initializer {
 		default:
 			coarse, z.random = in.Value, false
 		}
-		z.coarse[i], z.fine[i] = float32(coarse), float32(fine)
+		z.coarse[i], z.fine[i] = T(coarse), T(fine)
 	}
 	return z
 }
 
 // Row sets dst to the first values of a row.
-func (z *Initializer) Row(dst []float32, id uint64) {
+func (z *Initializer[T]) Row(dst []T, id uint64) { z.run(dst, kernel.Mix64(id^z.key)) }
+
+// Span sets dst to the first values of a tensor, from the given value on.
+func (z *Initializer[T]) Span(dst []T, from, dim int) {
+	for row, column := from/dim, from%dim; len(dst) > 0; row, column = row+1, 0 {
+		counter, n := kernel.Mix64(uint64(row)^z.key)+uint64(column/4)*golden, min(len(dst), dim-column)
+		done := 0
+		if column%4 != 0 {
+			var four [4]T
+			z.run(four[:], counter)
+			done, counter = copy(dst[:n], four[column%4:]), counter+golden
+		}
+		z.run(dst[done:n], counter)
+		dst = dst[n:]
+	}
+}
+
+// golden is what a row's counter goes up by for every four values.
+const golden = 0x9e3779b97f4a7c15
+
+func (z *Initializer[T]) run(dst []T, counter uint64) {
 	if !z.random {
 		for i := range dst {
 			dst[i] = z.coarse[0]
 		}
 		return
 	}
-	const golden = 0x9e3779b97f4a7c15
-	counter := kernel.Mix64(id ^ z.key)
 	for ; len(dst) >= 4; dst = dst[4:] {
 		counter += golden
 		h := kernel.Mix64(counter)
@@ -112,7 +130,7 @@ func (z *Initializer) Row(dst []float32, id uint64) {
 	}
 }
 
-func (z *Initializer) pick(h uint64) float32 { return z.coarse[uint8(h)] + z.fine[uint8(h>>8)] }
+func (z *Initializer[T]) pick(h uint64) T { return z.coarse[uint8(h)] + z.fine[uint8(h>>8)] }
 
 // normalQuantiles returns the middles of 256 equally likely slices of the
 // normal distribution, stretched to a variance of exactly 1.

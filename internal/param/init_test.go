@@ -7,7 +7,7 @@ import (
 )
 
 func draw(s Spec, rows, dim int) []float32 {
-	z, values := NewInitializer(&s), make([]float32, rows*dim)
+	z, values := NewInitializer[float32](&s), make([]float32, rows*dim)
 	for id := range rows {
 		z.Row(values[id*dim:][:dim], uint64(id))
 	}

@@ -113,10 +113,31 @@ func (s Spec) Resolve() (Spec, error) {
 	if s.Reduce = cmp.Or(s.Reduce, Sum); s.Reduce != Sum && s.Reduce != Mean {
 		return s, fmt.Errorf("%w: reduce is %q; want sum or mean", ErrInvalid, s.Reduce)
 	}
-	if s.Kind == Table {
+	if err = s.checkType(); err == nil && s.Kind == Table {
 		err = s.resolveIdle()
 	}
 	return s, err
+}
+
+// checkType makes sure that the other settings, once resolved, suit the type.
+func (s *Spec) checkType() error {
+	switch {
+	case s.Type.Size() == 0:
+		return fmt.Errorf("%w: type is %q; want float32, float64, int32, uint32, int64 or uint64", ErrType, s.Type)
+	case s.Kind == Table && s.Type != Float32:
+		return fmt.Errorf("%w: a table holds float32, not %s", ErrType, s.Type)
+	case !s.Type.IsInteger():
+		return nil
+	case s.Optimizer.Rule.Learns() && !s.Optimizer.Frozen:
+		return fmt.Errorf("%w: rule %s needs floats; a tensor of %s takes sum, add or assign", ErrInvalid, s.Optimizer.Rule, s.Type)
+	case s.Reduce != Sum:
+		return fmt.Errorf("%w: reduce is %s; a tensor of %s can only be summed", ErrInvalid, s.Reduce, s.Type)
+	case s.Init.Kind != Zeros && s.Init.Kind != Constant:
+		return fmt.Errorf("%w: init is %s; a tensor of %s takes zeros or a constant", ErrInvalid, s.Init.Kind, s.Type)
+	case !s.Type.holds(s.Init.Value):
+		return fmt.Errorf("%w: init has the value %v, which %s cannot hold", ErrInvalid, s.Init.Value, s.Type)
+	}
+	return nil
 }
 
 func (s *Spec) checkShape() error {

@@ -1,6 +1,12 @@
 package param
 
-import "unsafe"
+import (
+	"fmt"
+	"math"
+	"unsafe"
+
+	"github.com/gradmesh/gradmesh/internal/kernel"
+)
 
 // A Type is the type of a parameter's values. They travel between packages as
 // bytes: little-endian, as on every machine that Gradmesh runs on.
@@ -47,6 +53,45 @@ func (t Type) Size() int {
 		return 8
 	}
 	return 0
+}
+
+// IsInteger reports whether the type holds only whole numbers.
+func (t Type) IsInteger() bool { return t != Float32 && t != Float64 }
+
+// holds reports whether an integer type has x among its values.
+func (t Type) holds(x float64) bool {
+	least, end := 0.0, math.Ldexp(1, 8*t.Size())
+	if t == Int32 || t == Int64 {
+		least, end = -end/2, end/2
+	}
+	return x == math.Trunc(x) && least <= x && x < end
+}
+
+// Peak returns the largest magnitude among some floats, or NaN if one is. It
+// is 0 for integers, which wrap around instead of overflowing.
+func (t Type) Peak(values []byte) float64 {
+	switch t {
+	case Float32:
+		return float64(kernel.Peak(Numbers[float32](values)))
+	case Float64:
+		return kernel.Peak(Numbers[float64](values))
+	}
+	return 0
+}
+
+// Finite reports whether no value is NaN or an infinity.
+func (t Type) Finite(values []byte) bool { return t.Peak(values) <= math.MaxFloat64 }
+
+// CheckLength reports bytes that are not the wanted number of values.
+func (t Type) CheckLength(what string, values []byte, want int) error {
+	switch size := t.Size(); {
+	case len(values) == want*size:
+		return nil
+	case len(values)%size != 0:
+		return fmt.Errorf("%w: %s: got %d bytes, want %d values of %s", ErrShape, what, len(values), want, t)
+	default:
+		return fmt.Errorf("%w: %s: got %d values, want %d", ErrShape, what, len(values)/size, want)
+	}
 }
 
 // Bytes returns the memory of some numbers. It is nil if they are.

@@ -78,10 +78,11 @@ func (s *Store) Build(r param.Record) (*Param, error) {
 }
 
 // Write fills in a block of a parameter that is built but not yet adopted.
-func (p *Param) Write(b *param.Block) {
+func (p *Param) Write(b *param.Block) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.body.write(b)
+	return nil
 }
 
 // Free gives the parameter's memory back. Later calls fail with ErrClosed.
@@ -158,7 +159,7 @@ type View struct {
 }
 
 // Open readies the parameter for reading, and describes it.
-func (v *View) Open() param.Record {
+func (v *View) Open() (param.Record, error) {
 	p := v.p
 	r := param.Record{Spec: p.spec, Version: p.gate.Version(), Rows: p.spec.Bound()}
 	if t, ok := p.body.(*table); ok {
@@ -172,20 +173,21 @@ func (v *View) Open() param.Record {
 			r.Rows = len(v.sorted.entries)
 		}
 	}
-	return r
+	return r, nil
 }
 
 // Read fills a block. Blocks are read once each, in order.
-func (v *View) Read(b *param.Block) {
+func (v *View) Read(b *param.Block) error {
 	if v.sorted == nil {
 		v.p.body.read(b)
-		return
+		return nil
 	}
 	dim := v.p.spec.Dim()
 	v.p.body.(*table).readEntries(b, v.sorted.entries[b.From/dim:b.To/dim])
 	if b.To/dim == len(v.sorted.entries) {
 		v.release()
 	}
+	return nil
 }
 
 func (v *View) release() {

@@ -27,7 +27,7 @@ type table struct {
 	shards [shards]shard
 
 	rule        *update.Rule[float32]
-	initializer *param.Initializer
+	initializer *param.Initializer[float32]
 	threads     int
 	dim, bound  int
 	columns     []column  // the values, then the slots
@@ -50,7 +50,7 @@ type column struct{ offset, width int }
 
 func newTable(r param.Record, rule *update.Rule[float32], threads int) *table {
 	t := &table{
-		rule: rule, initializer: param.NewInitializer(&r.Spec), threads: threads, dim: r.Dim(), bound: r.Bound(),
+		rule: rule, initializer: param.NewInitializer[float32](&r.Spec), threads: threads, dim: r.Dim(), bound: r.Bound(),
 		replays: r.Idle == param.Replay && r.Optimizer.MovesIdleRows(), settleEvery: maxHistory,
 	}
 	t.applyGroup = t.applyOne

@@ -85,7 +85,7 @@ func (t *tensor) start(values []float32) {
 		copy(t.arrays[0], values)
 		return
 	}
-	initializer, rows, batch := param.NewInitializer(&t.spec), t.spec.Bound(), max(1, blockValues/t.dim)
+	initializer, rows, batch := param.NewInitializer[float32](&t.spec), t.spec.Bound(), max(1, blockValues/t.dim)
 	parallel.For(t.threads, pieces(rows, batch), func(i int) {
 		for row := i * batch; row < min((i+1)*batch, rows); row++ {
 			initializer.Row(t.arrays[0][row*t.dim:][:t.dim], uint64(row))
@@ -116,13 +116,13 @@ func (t *tensor) part(array, from, to int) []float32 {
 
 func (t *tensor) read(b *param.Block) {
 	for i, dst := range b.Arrays {
-		copy(dst, t.part(i, b.From, b.To))
+		copy(dst, param.Bytes(t.part(i, b.From, b.To)))
 	}
 }
 
 func (t *tensor) write(b *param.Block) {
 	for i, src := range b.Arrays {
-		copy(t.part(i, b.From, b.To), src)
+		copy(param.Bytes(t.part(i, b.From, b.To)), src)
 	}
 }
 

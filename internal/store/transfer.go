@@ -59,8 +59,8 @@ func (t *table) copyOut(block *param.Block, rows int, find func(b *tableBench, f
 		defer tableBenches.Put(b)
 		for at := i * each; at < min((i+1)*each, rows); at += t.batch {
 			places := find(b, at, min(at+t.batch, rows))
-			for k, c := range t.columns {
-				c.gather(block.Arrays[k][at*c.width:], places)
+			for k, c := range t.columns[:len(block.Arrays)] {
+				c.gather(param.Numbers[float32](block.Arrays[k])[at*c.width:], places)
 			}
 		}
 	})
@@ -79,7 +79,7 @@ func (t *table) write(block *param.Block) {
 			}
 			place := t.add(id)
 			for k, c := range t.columns {
-				copyRow(floats(place, c.offset, c.width), block.Arrays[k][int(from[at])*c.width:][:c.width])
+				copyRow(floats(place, c.offset, c.width), param.Numbers[float32](block.Arrays[k])[int(from[at])*c.width:][:c.width])
 			}
 		}
 	})

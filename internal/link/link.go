@@ -1,0 +1,80 @@
+// Package link is the line between the client and wherever its parameters are.
+// Package gradmesh checks arguments and gathers a worker's lanes; a link
+// carries the rest to a store in this process, or to servers.
+package link
+
+import (
+	"context"
+	"time"
+
+	"github.com/gradmesh/gradmesh/internal/checkpoint"
+	"github.com/gradmesh/gradmesh/internal/grad"
+	"github.com/gradmesh/gradmesh/internal/param"
+)
+
+// A Link is safe for concurrent use.
+type Link interface {
+	// BeginInit reports whether this client is to declare the parameters. If
+	// not, it returns once the one that was chosen has called FinishInit.
+	BeginInit(ctx context.Context) (chosen bool, err error)
+	FinishInit(ctx context.Context) error
+	// Declare creates a parameter from a resolved spec, with the given first
+	// values unless they are nil. If the name is taken it returns what is there,
+	// whatever its spec. A name always gives the same Param.
+	Declare(ctx context.Context, spec param.Spec, values []byte) (Param, error)
+	Find(ctx context.Context, name string) (Param, error)
+
+	// Read calls fn with every parameter, in name order. The caller has no
+	// push in progress until it returns.
+	Read(ctx context.Context, fn func([]checkpoint.Source) error) error
+	// Restore adds the parameters that fill opens and writes: all, or none.
+	Restore(ctx context.Context, fill func(open func(param.Record) (checkpoint.Sink, error)) error) error
+
+	// Leave tells the other workers not to wait for this one again. With wait,
+	// it returns when they have all left. The caller has no push in progress.
+	Leave(ctx context.Context, wait bool) error
+	// Traffic returns the bytes that have been sent and received.
+	Traffic() (sent, received int64)
+	// Close leaves, and ends the calls in progress with ErrClosed.
+	Close() error
+}
+
+// A Param takes pulls and pushes that have been checked. They take effect in
+// the order in which they were started.
+type Param interface {
+	// Record describes the parameter as it was when this client first saw it.
+	Record() *param.Record
+	SetPriority(priority int)
+	Pull(ctx context.Context, p Pull, done Done)
+	// Push is called by one goroutine at a time.
+	Push(ctx context.Context, p Push, done Done)
+	// Refuse stands in for a push that the client has refused, so that the
+	// workers who share its step get the error rather than a wait.
+	Refuse(cause error)
+}
+
+// A Pull reads a tensor, or rows of a table. Its ids may repeat.
+type Pull struct {
+	Dst          []byte
+	IDs          []uint64
+	UnseenAsZero bool
+}
+
+// A Push is all that a worker has for one step.
+type Push struct {
+	// Tree lasts only until Push returns, but the memory that its loads have
+	// borrowed from the program lasts until the push is done.
+	Tree      *grad.Tree
+	Mode      param.Mode
+	RateScale float64
+	// Dst, unless nil, gets a tensor's values after the step. It may be the
+	// memory of the gradient.
+	Dst []byte
+}
+
+// Done hears once how a call ended: perhaps before the call has returned, and
+// on any goroutine. From then on the link leaves the call's memory alone.
+type Done interface {
+	// Finish must not block. waited is how long the call waited for other workers.
+	Finish(err error, waited time.Duration)
+}
