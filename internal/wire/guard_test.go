@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/gradmesh/gradmesh/internal/param"
-	"github.com/gradmesh/gradmesh/internal/testcert"
+	"github.com/gradmesh/gradmesh/internal/testnet"
 )
 
 const aToken = "0123456789abcdef-a"
@@ -35,7 +35,7 @@ func TestOnlyLoopbackNeedsNoGuard(t *testing.T) {
 		}
 	}
 
-	authority := testcert.New()
+	authority := testnet.NewAuthority()
 	weakened := func(change func(*tls.Config)) Security {
 		s := Security{TLS: authority.Mutual()}
 		change(s.TLS)

@@ -13,7 +13,7 @@ import (
 	"testing/synctest"
 
 	"github.com/gradmesh/gradmesh/internal/param"
-	"github.com/gradmesh/gradmesh/internal/testcert"
+	"github.com/gradmesh/gradmesh/internal/testnet"
 )
 
 // serveOnce hands one connection to serve, and returns what that returns.
@@ -52,7 +52,7 @@ func incurable(err error) bool {
 }
 
 func TestBothSidesMustAgree(t *testing.T) {
-	ours, theirs := testcert.New(), testcert.New()
+	ours, theirs := testnet.NewAuthority(), testnet.NewAuthority()
 	with := func(change func(*tls.Config)) *tls.Config {
 		c := ours.Mutual()
 		change(c)
@@ -203,7 +203,7 @@ func TestAClientRefusesItsOwnProof(t *testing.T) {
 }
 
 func TestAProofDoesNotCrossTLSSessions(t *testing.T) {
-	s := Security{Token: aToken, TLS: testcert.New().Mutual()}
+	s := Security{Token: aToken, TLS: testnet.NewAuthority().Mutual()}
 	address, served := serveOnce(t, accepting(s))
 	relay, _ := serveOnce(t, func(conn net.Conn) error {
 		onward, err := net.Dial("tcp", address)
@@ -247,7 +247,7 @@ func TestStrangersAreNamed(t *testing.T) {
 }
 
 func TestACutIsWorthAnotherAttempt(t *testing.T) {
-	for stride, s := range map[int]Security{1: {Token: aToken}, 37: {Token: aToken, TLS: testcert.New().Mutual()}} {
+	for stride, s := range map[int]Security{1: {Token: aToken}, 37: {Token: aToken, TLS: testnet.NewAuthority().Mutual()}} {
 		for limit := 0; ; limit += stride {
 			r, client, server := record(t, s, limit)
 			if incurable(client) || incurable(server) || (client == nil) != (server == nil) {

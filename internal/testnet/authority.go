@@ -1,5 +1,4 @@
-// Package testcert makes the certificates that tests of TLS need.
-package testcert
+package testnet
 
 import (
 	"crypto/ed25519"
@@ -18,8 +17,8 @@ type Authority struct {
 	key  ed25519.PrivateKey
 }
 
-// New returns an authority with a fresh key.
-func New() *Authority {
+// NewAuthority returns an authority with a fresh key.
+func NewAuthority() *Authority {
 	var a Authority
 	a.cert, a.key = a.sign(&x509.Certificate{
 		Subject: pkix.Name{CommonName: "authority"},
