@@ -46,6 +46,16 @@ func FormOfBlock(spec *param.Spec, block int) *Form {
 	return f
 }
 
+// Summed returns the form in which pushes add up, even if the rule is assign.
+func (f *Form) Summed() *Form {
+	if !f.lastWins {
+		return f
+	}
+	summed := *f
+	summed.lastWins = false
+	return &summed
+}
+
 // CheckPull checks the length of a pull's destination, and the range of its ids.
 func (f *Form) CheckPull(dst []byte, ids []uint64) error { return f.check("destination", dst, ids) }
 

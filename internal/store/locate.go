@@ -4,6 +4,7 @@ import (
 	"unsafe"
 
 	"github.com/gradmesh/gradmesh/internal/kernel"
+	"github.com/gradmesh/gradmesh/internal/param"
 )
 
 // A search is the working memory of locate. Its lists grow by arithmetic, since
@@ -22,21 +23,21 @@ func (t *table) locate(b *tableBench, ids []uint64, numbers int) []*float32 {
 	q := &b.search
 	in, open, buckets := q.shards[:len(ids)], q.open[:len(ids)], q.buckets[:len(ids)]
 	for i, id := range ids {
-		hash := hashOf(id)
-		s := &t.shards[shardOf(hash)]
-		in[i], open[i], buckets[i] = uint8(shardOf(hash)), int32(i), s.line(s.home(hash))
+		hash := param.HashOf(id)
+		s := &t.shards[param.ShardOf(hash)]
+		in[i], open[i], buckets[i] = uint8(param.ShardOf(hash)), int32(i), s.line(s.home(hash))
 	}
 	// The few ids that may have spilled out of a bucket go round again.
 	for n := len(ids); n > 0; {
 		kernel.Prefetch(buckets[:n], 1)
 		n = q.match(ids, n)
 		for k, i := range open[:n] {
-			buckets[k] = t.shards[in[i]%shards].lineAfter(buckets[k])
+			buckets[k] = t.shards[in[i]%param.Shards].lineAfter(buckets[k])
 		}
 	}
 	places, missing, n := b.places[:len(ids)], resize(b.missing, len(ids)), 0
 	for i, row := range q.rows[:len(ids)] {
-		places[i], missing[n] = t.place(&t.shards[in[i]%shards], row), int32(i)
+		places[i], missing[n] = t.place(&t.shards[in[i]%param.Shards], row), int32(i)
 		n += oneIf(row == 0)
 	}
 	b.missing = missing[:n]

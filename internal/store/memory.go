@@ -65,6 +65,7 @@ type arena struct {
 	slabs   map[*slab]struct{}
 	current *slab
 	live    int // bytes handed out and not released
+	used    int // bytes cut from the slabs that remain, released or not
 }
 
 type slab struct {
@@ -94,6 +95,7 @@ func (a *arena) take(size int) ([]byte, *slab) {
 	s := a.current
 	b := s.bytes[s.used:][:size:size]
 	s.used += roundUp(size, lineBytes)
+	a.used += roundUp(size, lineBytes)
 	s.live += size
 	a.live += size
 	return b, s
@@ -109,6 +111,7 @@ func (a *arena) release(size int, s *slab) {
 
 func (a *arena) retire(s *slab) {
 	if s != nil && s.live == 0 && s != a.current {
+		a.used -= s.used
 		s.unmap()
 		delete(a.slabs, s)
 	}

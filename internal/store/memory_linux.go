@@ -1,6 +1,10 @@
 package store
 
-import "golang.org/x/sys/unix"
+import (
+	"math"
+
+	"golang.org/x/sys/unix"
+)
 
 func adviseHugePages(b []byte, huge bool) {
 	advice := unix.MADV_NOHUGEPAGE
@@ -8,4 +12,13 @@ func adviseHugePages(b []byte, huge bool) {
 		advice = unix.MADV_HUGEPAGE
 	}
 	_ = unix.Madvise(b, advice) // a kernel without huge pages refuses, at no cost but speed
+}
+
+// machineMemory returns the bytes of memory and swap space.
+func machineMemory() int64 {
+	var info unix.Sysinfo_t
+	if unix.Sysinfo(&info) != nil {
+		return math.MaxInt64
+	}
+	return int64(info.Totalram+info.Totalswap) * int64(info.Unit)
 }

@@ -2,5 +2,20 @@
 
 package store
 
+import (
+	"math"
+
+	"golang.org/x/sys/unix"
+)
+
 // adviseHugePages does nothing: only Linux takes such advice.
 func adviseHugePages([]byte, bool) {}
+
+// machineMemory returns the bytes of memory, as macOS tells them.
+func machineMemory() int64 {
+	bytes, err := unix.SysctlUint64("hw.memsize")
+	if err != nil {
+		return math.MaxInt64
+	}
+	return int64(bytes)
+}

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/gradmesh/gradmesh/internal/parallel"
+	"github.com/gradmesh/gradmesh/internal/param"
 )
 
 // A table that replays keeps the ticks of its recent steps, and each row keeps
@@ -18,6 +19,14 @@ const maxHistory = 1 << 20
 func (t *table) age(place *float32) *float32 { return float(place, len(t.blank)-1) }
 
 func (t *table) isStale(place *float32) bool { return int(*t.age(place)) < len(t.history) }
+
+func (t *table) setAge(places []*float32, age int) {
+	if t.replays {
+		for _, place := range places {
+			*t.age(place) = float32(age)
+		}
+	}
+}
 
 // catchUp brings a batch of rows up to date, in place.
 func (t *table) catchUp(b *tableBench, places []*float32) {
@@ -58,7 +67,7 @@ func (t *table) settle() {
 	if t.bound > 0 {
 		t.createAll()
 	}
-	parallel.For(t.threads, shards, func(i int) {
+	parallel.For(t.threads, param.Shards, func(i int) {
 		s, b := &t.shards[i], tableBenches.Get().(*tableBench)
 		defer tableBenches.Put(b)
 		for from := 0; from < s.rows; from += t.batch {
@@ -67,24 +76,27 @@ func (t *table) settle() {
 				places[k] = t.place(s, uint32(from+k+1))
 			}
 			t.catchUp(b, places)
-			for _, place := range places {
-				*t.age(place) = 0
-			}
+			t.setAge(places, 0)
 		}
 	})
 	t.history = t.history[:0]
 }
 
-// createAll gives each id of a bounded table a row, as without the history
-// there is no other way to know the values of those never pushed.
+// createAll gives each id of a bounded table's share a row, as without the
+// history there is no other way to know the values of those never pushed.
 func (t *table) createAll() {
-	if t.size() == t.bound {
+	missing := false
+	for i := t.share.First; i < t.share.End; i++ {
+		missing = missing || t.shards[i].rows < t.expected[i]
+	}
+	if !missing {
 		return
 	}
 	b := tableBenches.Get().(*tableBench)
 	defer tableBenches.Put(b)
 	for from := 0; from < t.bound; from += maxBatchRows {
 		b.ids = countFrom(b.ids, from, min(maxBatchRows, t.bound-from))
+		b.ids = slices.DeleteFunc(b.ids, t.isForeign)
 		t.locate(b, b.ids, 0)
 		for _, i := range b.missing {
 			t.start(t.add(b.ids[i]), b.ids[i])

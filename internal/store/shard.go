@@ -5,52 +5,8 @@ import (
 	"math/bits"
 	"unsafe"
 
-	"github.com/gradmesh/gradmesh/internal/kernel"
+	"github.com/gradmesh/gradmesh/internal/param"
 )
-
-// An id belongs to the shard that the top bits of its hash name.
-const (
-	shardBits = 6
-	shards    = 1 << shardBits
-)
-
-func hashOf(id uint64) uint64 { return kernel.Mix64(id) }
-
-func shardOf(hash uint64) int { return int(hash >> (64 - shardBits)) }
-
-// byShard is a list of ids sorted by shard, and otherwise in their first order.
-type byShard struct {
-	ids     []uint64
-	from    []int32 // where each stood in the list
-	starts  [shards + 1]int32
-	shardOf []uint8 // scratch
-}
-
-func (b *byShard) sort(ids []uint64) {
-	b.ids, b.from = resize(b.ids, len(ids)), resize(b.from, len(ids))
-	b.shardOf = resize(b.shardOf, len(ids))
-	var next [shards]int32
-	of := b.shardOf[:len(ids)]
-	for i, id := range ids {
-		of[i] = uint8(shardOf(hashOf(id)))
-	}
-	for _, s := range of {
-		next[s%shards]++
-	}
-	for s, n := range next {
-		next[s], b.starts[s+1] = b.starts[s], b.starts[s]+n
-	}
-	sorted, from := b.ids, b.from
-	for i, id := range ids {
-		at := next[of[i]%shards]
-		next[of[i]%shards], sorted[at], from[at] = at+1, id, int32(i)
-	}
-}
-
-// within returns the ids of the shards [first, end), and where they stood.
-func (b *byShard) within(first, end int) ([]uint64, []int32) {
-	return b.ids[b.starts[first]:b.starts[end]], b.from[b.starts[first]:b.starts[end]]
-}
 
 // A bucket is one cache line of an index. No id is reserved: an empty slot is
 // told by its row, 0, as rows are numbered from 1.
@@ -81,7 +37,7 @@ var noBuckets = make([]bucket, 1)
 // home returns the bucket where the search for a hash starts. It rises with the
 // hash, so that growing an index reads and writes memory in order.
 func (s *shard) home(hash uint64) int {
-	i, _ := bits.Mul64(hash<<shardBits, uint64(len(s.buckets)))
+	i, _ := bits.Mul64(hash<<param.ShardBits, uint64(len(s.buckets)))
 	return int(i)
 }
 
@@ -102,7 +58,7 @@ func (s *shard) lineAfter(line *float32) *float32 {
 
 // enter adds an id that the index does not have, and has room for.
 func (s *shard) enter(id uint64, row uint32) {
-	for i := s.home(hashOf(id)); ; i = s.after(i) {
+	for i := s.home(param.HashOf(id)); ; i = s.after(i) {
 		b := &s.buckets[i]
 		if b.used < bucketSlots {
 			b.ids[b.used], b.rows[b.used] = id, row
@@ -113,6 +69,8 @@ func (s *shard) enter(id uint64, row uint32) {
 	}
 }
 
+func indexBytes(rows int) int { return pieces(4*rows, 3*bucketSlots) * lineBytes }
+
 // grow moves the index to one with room for the given number of rows.
 func (s *shard) grow(a *arena, rows int) {
 	if rows > math.MaxUint32 {
@@ -120,7 +78,7 @@ func (s *shard) grow(a *arena, rows int) {
 	}
 	old, oldSlab := s.buckets, s.slab
 	var memory []byte
-	memory, s.slab = a.take(pieces(4*rows, 3*bucketSlots) * lineBytes)
+	memory, s.slab = a.take(indexBytes(rows))
 	clear(memory) // it is zero already, but a page that is read before it is written faults twice
 	s.buckets, s.room = viewAs[bucket](memory), rows
 	for i := range old {
@@ -141,17 +99,4 @@ func floats(place *float32, offset, n int) []float32 {
 
 func float(place *float32, offset int) *float32 {
 	return (*float32)(unsafe.Add(unsafe.Pointer(place), 4*offset))
-}
-
-// nextRoom returns the rows that a full index grows to. Moving an index costs
-// more than using it, so it grows fast while the whole table's are under 150 MB
-// and what they waste matters little.
-func nextRoom(room int) int {
-	switch {
-	case room < 1<<15:
-		return max(8, 4*room)
-	case room < 1<<17:
-		return 2 * room
-	}
-	return room + room/2
 }

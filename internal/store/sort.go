@@ -1,11 +1,13 @@
 package store
 
 import (
+	"fmt"
 	"math/bits"
 	"slices"
 	"sync"
 
 	"github.com/gradmesh/gradmesh/internal/parallel"
+	"github.com/gradmesh/gradmesh/internal/param"
 )
 
 // An entry is an id with its row, which spares a search of the index for it.
@@ -16,10 +18,40 @@ const entryBytes = 12
 
 func (e entry) id() uint64 { return uint64(e.low) | uint64(e.high)<<32 }
 
-// sortedIDs is all of a table's ids in order.
-type sortedIDs struct {
+// IDs is the ids that a table held at one moment, in ascending order. They lie
+// outside Go's heap until Close.
+type IDs struct {
 	entries []entry
 	memory  mapping
+}
+
+// SortedIDs returns the ids of a table's rows. Later steps do not change them.
+func (p *Part) SortedIDs() (ids *IDs, err error) {
+	err = p.reading(func(b body) error {
+		t, ok := b.(*table)
+		if !ok {
+			return fmt.Errorf("%w: a tensor has no ids", param.ErrInvalid)
+		}
+		ids, err = t.sortIDs()
+		return err
+	})
+	return ids, err
+}
+
+// Len returns the number of ids.
+func (s *IDs) Len() int { return len(s.entries) }
+
+// Copy fills dst with the ids from the given position on. There must be enough.
+func (s *IDs) Copy(dst []uint64, from int) {
+	for i, e := range s.entries[from:][:len(dst)] {
+		dst[i] = e.id()
+	}
+}
+
+// Close frees the ids, and leaves none. It must not overlap another call.
+func (s *IDs) Close() {
+	s.entries = nil
+	s.memory.unmap()
 }
 
 // radixBits is the most bits that one pass of the sort goes by.
@@ -28,24 +60,27 @@ const radixBits = 11
 // sortIDs is a radix sort from the top bits down. The first pass goes straight
 // from the indexes to the result, so that sorting takes 12 bytes a row; only ids
 // that crowd into a small part of their range need up to 12 more.
-func (t *table) sortIDs() *sortedIDs {
+func (t *table) sortIDs() (*IDs, error) {
 	rows := t.size()
 	if rows == 0 {
-		return &sortedIDs{}
+		return &IDs{}, nil
 	}
-	out := &sortedIDs{memory: mustMap(entryBytes*rows, entryBytes*rows > hugePageBytes)}
-	out.entries = viewAs[entry](out.memory.bytes)
+	memory, err := newMapping(entryBytes*rows, entryBytes*rows > hugePageBytes)
+	if err != nil {
+		return nil, fmt.Errorf("%w: sort the ids of table %q: %w", param.ErrLimit, t.name, err)
+	}
+	out := &IDs{entries: viewAs[entry](memory.bytes), memory: memory}
 
 	// Each thread takes every so-manyth shard, and has its own place in each bin.
-	threads := min(t.threads, shards)
+	threads := min(t.threads, param.Shards)
 	scan := func(fn func(thread int, buckets []bucket)) {
 		parallel.For(threads, threads, func(thread int) {
-			for i := thread; i < shards; i += threads {
+			for i := thread; i < param.Shards; i += threads {
 				fn(thread, t.shards[i].buckets)
 			}
 		})
 	}
-	var ones [shards]uint64
+	var ones [param.Shards]uint64
 	scan(func(thread int, buckets []bucket) {
 		all := ones[thread]
 		for i := range buckets {
@@ -93,7 +128,7 @@ func (t *table) sortIDs() *sortedIDs {
 		radixSort(ids, *spare)
 		spares.Put(spare)
 	})
-	return out
+	return out, nil
 }
 
 // radixSort sorts distinct ids, using a spare slice that is at least as long.

@@ -1,143 +1,111 @@
 // Package store holds parameters in memory and takes their steps. It decides
-// where a value lives and which thread touches it; package step decides when,
-// and package update how the value changes.
+// where a value lives and which thread touches it; its callers decide when, and
+// package update how the value changes.
 package store
 
 import (
 	"fmt"
-	"maps"
-	"slices"
-	"strings"
-	"sync"
+	"sync/atomic"
 
 	"github.com/gradmesh/gradmesh/internal/param"
 )
 
-// A Store is a set of named parameters. It is safe for concurrent use.
+// Options are a store's settings.
+type Options struct {
+	Threads int // the most that one call uses
+	// MaxMemory bounds the bytes of tensors, rows and indexes together. The
+	// machine's memory bounds them in any case, and alone if this is 0.
+	MaxMemory int64
+}
+
+// A Store is the threads and the memory that some parameters share. It is safe
+// for concurrent use.
 type Store struct {
-	lanes, threads int
+	options Options
+	limit   int64
 
-	mu     sync.Mutex
-	params map[string]*Param // nil once closed
+	memory, rows, blocks atomic.Int64
 }
 
-// New returns an empty store whose steps have the given number of lanes.
-func New(lanes, threads int) *Store {
-	return &Store{lanes: lanes, threads: threads, params: map[string]*Param{}}
-}
-
-// Declare creates a parameter, or returns the one of that name if its spec is
-// the same. values, unless nil, take the place of a new tensor's Init.
-func (s *Store) Declare(spec param.Spec, values []float32) (*Param, error) {
-	spec, err := spec.Resolve()
-	if err != nil {
-		return nil, err
+// New returns an empty store.
+func New(o Options) *Store {
+	s := &Store{options: o, limit: machineMemory()}
+	if o.MaxMemory > 0 {
+		s.limit = min(s.limit, o.MaxMemory)
 	}
-	if values != nil {
-		if err := checkValues(&spec, values); err != nil {
-			return nil, err
+	s.options.Threads = max(1, o.Threads)
+	return s
+}
+
+// Usage returns the bytes that count against MaxMemory, the rows of tables and
+// the blocks of tensors.
+func (s *Store) Usage() (memory, rows, blocks int64) {
+	return s.memory.Load(), s.rows.Load(), s.blocks.Load()
+}
+
+func (s *Store) free() int64 { return s.limit - s.memory.Load() }
+
+// full returns the error for something that does not fit.
+func (s *Store) full(what string, bytes int64) error {
+	limit := fmt.Sprintf("--max-memory is %d", s.limit)
+	if s.limit != s.options.MaxMemory {
+		limit = fmt.Sprintf("the machine has %d", s.limit)
+	}
+	return fmt.Errorf("%w: %s would take %d bytes of memory, but %d are in use and %s", param.ErrLimit, what, bytes, s.memory.Load(), limit)
+}
+
+// A holding is one parameter's memory, and its part in the store's usage. It
+// must not lead back to the Param, whose cleanup releases it.
+type holding struct {
+	store          *Store
+	tensor         mapping
+	indexes, pages arena
+
+	memory, rows, blocks int64
+}
+
+// reserve counts some more bytes, if the store has room for them.
+func (h *holding) reserve(bytes int64) bool {
+	for s := h.store; bytes > 0; {
+		used := s.memory.Load()
+		if bytes > s.limit-used {
+			return false
+		}
+		if s.memory.CompareAndSwap(used, used+bytes) {
+			h.memory += bytes
+			break
 		}
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.params == nil {
-		return nil, param.ErrClosed
-	}
-	if p, ok := s.params[spec.Name]; ok {
-		if p.spec.String() != spec.String() {
-			return nil, fmt.Errorf("%w: it exists as %v, not as %v", param.ErrConflict, p.spec, spec)
-		}
-		return p, nil
-	}
-	p, err := s.Build(param.Record{Spec: spec})
-	if err != nil {
-		return nil, err
-	}
-	if t, ok := p.body.(*tensor); ok {
-		t.start(values)
-	}
-	s.params[spec.Name] = p
-	return p, nil
+	return true
 }
 
-func checkValues(spec *param.Spec, values []float32) error {
-	if spec.Init.Kind != param.Zeros {
-		return fmt.Errorf("%w: both values and an init are given", param.ErrInvalid)
-	}
-	if err := checkLength("initial values", values, spec.Bound()*spec.Dim()); err != nil {
-		return err
-	}
-	if !finite(values) {
-		return fmt.Errorf("%w: the initial values hold NaN or an infinity", param.ErrNonFinite)
-	}
-	return nil
+// report replaces all that the holding has counted or reserved.
+func (h *holding) report(memory, rows, blocks int64) {
+	h.store.memory.Add(memory - h.memory)
+	h.store.rows.Add(rows - h.rows)
+	h.store.blocks.Add(blocks - h.blocks)
+	h.memory, h.rows, h.blocks = memory, rows, blocks
 }
 
-// Adopt adds built parameters to the store: all of them, or none.
-func (s *Store) Adopt(params []*Param) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.params == nil {
-		return param.ErrClosed
-	}
-	for _, p := range params {
-		if _, ok := s.params[p.spec.Name]; ok {
-			return fmt.Errorf("%w: parameter %q exists already", param.ErrConflict, p.spec.Name)
-		}
-	}
-	for _, p := range params {
-		s.params[p.spec.Name] = p
-	}
-	return nil
+func (h *holding) release() {
+	h.tensor.unmap()
+	h.indexes.free()
+	h.pages.free()
+	h.report(0, 0, 0)
 }
 
-// Find returns the parameter of the given name and kind.
-func (s *Store) Find(name string, kind param.Kind) (*Param, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	p, ok := s.params[name]
-	switch {
-	case s.params == nil:
-		return nil, param.ErrClosed
-	case !ok:
-		return nil, param.ErrNotFound
-	case p.spec.Kind != kind:
-		return nil, fmt.Errorf("%w: it is a %s", param.ErrConflict, p.spec.Kind)
+// forTensor returns zeroed memory for all the blocks of a tensor.
+func (h *holding) forTensor(name string, bytes, blocks int) ([]byte, error) {
+	if !h.reserve(int64(bytes)) {
+		return nil, h.store.full(fmt.Sprintf("tensor %q", name), int64(bytes))
 	}
-	return p, nil
-}
-
-// Pause calls fn with a view of every parameter, in name order. Pushes wait
-// until it returns; pulls go on.
-func (s *Store) Pause(fn func([]*View) error) error {
-	s.mu.Lock()
-	closed, params := s.params == nil, slices.Collect(maps.Values(s.params))
-	s.mu.Unlock()
-	if closed {
-		return param.ErrClosed
+	h.report(int64(bytes), 0, int64(blocks))
+	if bytes < hugePageBytes {
+		return make([]byte, bytes), nil
 	}
-	// Taking the locks in name order keeps two pauses from deadlocking.
-	slices.SortFunc(params, func(a, b *Param) int { return strings.Compare(a.spec.Name, b.spec.Name) })
-	views := make([]*View, len(params))
-	for i, p := range params {
-		p.stepMu.Lock()
-		defer p.stepMu.Unlock()
-		if p.body == nil {
-			return param.ErrClosed
-		}
-		views[i] = &View{p: p}
-		defer views[i].release()
+	var err error
+	if h.tensor, err = newMapping(bytes, true); err != nil {
+		return nil, fmt.Errorf("%w: tensor %q: %w", param.ErrLimit, name, err)
 	}
-	return fn(views)
-}
-
-// Close frees every parameter, once the calls that are using it have returned.
-func (s *Store) Close() {
-	s.mu.Lock()
-	params := s.params
-	s.params = nil
-	s.mu.Unlock()
-	for _, p := range params {
-		p.Free()
-	}
+	return h.tensor.bytes, nil
 }

@@ -1,9 +1,13 @@
 package store
 
 import (
+	"cmp"
+	"fmt"
 	"math/bits"
+	"slices"
 	"sync"
 
+	"github.com/gradmesh/gradmesh/internal/grad"
 	"github.com/gradmesh/gradmesh/internal/kernel"
 	"github.com/gradmesh/gradmesh/internal/parallel"
 	"github.com/gradmesh/gradmesh/internal/param"
@@ -11,7 +15,7 @@ import (
 )
 
 const (
-	pageBytes    = 32 << 10 // at most, unless one row is longer
+	maxPageBytes = 32 << 10 // at most, unless one row is longer
 	maxBatchRows = 512
 	batchValues  = 8192             // at most, unless one row is longer
 	pullRows     = 8 * maxBatchRows // how many a thread takes at a time
@@ -24,8 +28,12 @@ const (
 // row, then copy. Each stage prefetches for the next, so that the cache misses
 // of a whole batch overlap.
 type table struct {
-	shards [shards]shard
+	shards [param.Shards]shard
 
+	name        string
+	form        *grad.Form
+	share       param.Share
+	frozen      bool
 	rule        *update.Rule[float32]
 	initializer *param.Initializer[float32]
 	threads     int
@@ -35,64 +43,65 @@ type table struct {
 	pageShift   uint      // a page has 1<<pageShift rows
 	batch       int       // rows in a batch
 
-	indexes, pages arena
+	holding  *holding
+	hint     int      // about how many rows each shard is going to be written
+	expected perShard // the rows that an index makes room for when it first grows
+	prepaid  int64    // the bytes of all its rows, if it is bounded and replays
 
 	replays     bool
 	history     []update.Tick // if it replays: the steps since it last settled
 	settleEvery int           // maxHistory, but for tests
 
-	taking
-	applyGroup func(int) // applyOne, bound once to save an allocation a step
+	// The step being taken, for the threads that share its work, and that work
+	// bound once to save an allocation a step.
+	order      order
+	tick       update.Tick
+	groups     grad.Groups
+	lists      []*grad.ByShard
+	applyGroup func(int)
 }
 
 // A column is where one array lies within a row.
 type column struct{ offset, width int }
 
-func newTable(r param.Record, rule *update.Rule[float32], threads int) *table {
+func (p *Param) buildTable(rows int, share *param.Share) error {
+	spec := &p.spec
 	t := &table{
-		rule: rule, initializer: param.NewInitializer[float32](&r.Spec), threads: threads, dim: r.Dim(), bound: r.Bound(),
-		replays: r.Idle == param.Replay && r.Optimizer.MovesIdleRows(), settleEvery: maxHistory,
+		name: spec.Name, form: grad.FormOf(spec), share: *cmp.Or(share, &param.Whole), frozen: spec.Optimizer.Frozen,
+		rule: update.New[float32](spec.Optimizer, spec.Dim()), initializer: param.NewInitializer[float32](spec),
+		threads: p.holding.store.options.Threads, dim: spec.Dim(), bound: spec.Bound(), holding: p.holding,
+		replays: spec.Idle == param.Replay && spec.Optimizer.MovesIdleRows(), settleEvery: maxHistory,
 	}
 	t.applyGroup = t.applyOne
-	for i, width := range arrayWidths(rule, t.dim) {
-		t.columns = append(t.columns, column{len(t.blank), width})
-		t.blank = append(t.blank, make([]float32, width)...)
-		if i > 0 {
-			setAll(t.blank[len(t.blank)-width:], float32(rule.Slots()[i-1].Initial))
-		}
+	t.columns, t.blank = []column{{0, t.dim}}, make([]float32, t.dim)
+	for _, slot := range t.rule.Slots() {
+		t.columns = append(t.columns, column{len(t.blank), slot.Width(t.dim)})
+		t.blank = append(t.blank, slices.Repeat([]float32{float32(slot.Initial)}, slot.Width(t.dim))...)
 	}
 	if t.replays {
 		t.blank = append(t.blank, 0)
 	}
-	t.pageShift = uint(bits.Len(uint(max(1, pageBytes/4/len(t.blank)))) - 1)
+	t.pageShift = uint(bits.Len(uint(max(1, maxPageBytes/4/len(t.blank)))) - 1)
 	t.batch = min(max(1, batchValues/t.dim), maxBatchRows)
 	for i := range t.shards {
 		t.shards[i].buckets, t.shards[i].pages = noBuckets, []*float32{&t.blank[0]}
-		if share := r.Rows / shards; share > 0 {
-			t.shards[i].grow(&t.indexes, share+share/16+1)
+	}
+	p.parts = []*Part{p.newPart(t.form, t)}
+	return t.plan(rows)
+}
+
+func (t *table) isForeign(id uint64) bool { return !t.share.Has(param.ShardOf(param.HashOf(id))) }
+
+// checkShare reports an id that belongs to another server.
+func (t *table) checkShare(ids []uint64) error {
+	if t.share != param.Whole {
+		for _, id := range ids {
+			if t.isForeign(id) {
+				return fmt.Errorf("%w: id %d is not in this server's shards, %d to %d", param.ErrInvalid, id, t.share.First, t.share.End-1)
+			}
 		}
 	}
-	return t
-}
-
-func (t *table) free() {
-	t.indexes.free()
-	t.pages.free()
-}
-
-// add makes room for the row of an id that the table does not hold.
-func (t *table) add(id uint64) *float32 {
-	s := &t.shards[shardOf(hashOf(id))]
-	if s.rows == s.room {
-		s.grow(&t.indexes, nextRoom(s.room))
-	}
-	if s.rows == (len(s.pages)-1)<<t.pageShift {
-		page, _ := t.pages.take(4 * len(t.blank) << t.pageShift)
-		s.pages = append(s.pages, &viewAs[float32](page)[0])
-	}
-	s.rows++
-	s.enter(id, uint32(s.rows))
-	return t.place(s, uint32(s.rows))
+	return nil
 }
 
 // start writes a row as it is before its first step.
@@ -117,7 +126,7 @@ type tableBench struct {
 	arrays  [1 + update.MaxSlots][]float32
 	span    update.Span[float32]
 	scratch []float32
-	group   group
+	group   grad.Group
 }
 
 var tableBenches = sync.Pool{New: func() any { return new(tableBench) }}
@@ -164,14 +173,19 @@ func (t *table) claim(b *tableBench, ids []uint64) []*float32 {
 	return places
 }
 
-func (t *table) pull(dst []float32, ids []uint64, unseenAsZero bool) {
-	if len(ids) <= 2*pullRows {
+func (t *table) pull(bytes []byte, ids []uint64, unseenAsZero bool) error {
+	if err := t.checkShare(ids); err != nil {
+		return err
+	}
+	dst := param.Numbers[float32](bytes)
+	if t.threads == 1 || len(ids) <= 2*pullRows {
 		t.pullSome(dst, ids, unseenAsZero)
-		return
+		return nil
 	}
 	parallel.For(t.threads, pieces(len(ids), pullRows), func(i int) {
 		t.pullSome(dst[i*pullRows*t.dim:], ids[i*pullRows:min((i+1)*pullRows, len(ids))], unseenAsZero)
 	})
+	return nil
 }
 
 func (t *table) pullSome(dst []float32, ids []uint64, unseenAsZero bool) {
@@ -183,25 +197,31 @@ func (t *table) pullSome(dst []float32, ids []uint64, unseenAsZero bool) {
 	}
 }
 
-func (t *table) peak(tr *tree) float32 {
-	var g group
-	var peak float32
-	for i := range groupsIn(tr) {
-		g.sum(tr, i, t.dim)
-		peak = max(peak, kernel.Peak(g.grads[:g.distinct*t.dim]))
+func (t *table) take(o order) error {
+	t.lists = t.lists[:0]
+	for i := range o.tree.Leaves {
+		l := o.tree.Leaves[i].Load
+		if l.Sorted().Count(t.share) < len(l.IDs) {
+			return t.checkShare(l.IDs)
+		}
+		t.lists = append(t.lists, l.Sorted())
 	}
-	return peak
-}
-
-func (t *table) apply(tr *tree, divisor float32, tick update.Tick) {
-	t.taking = taking{tr, divisor, tick}
-	parallel.For(t.threads, groupsIn(tr), t.applyGroup)
-	t.taking = taking{}
+	if t.frozen {
+		return nil
+	}
+	if err := t.admit(t.lists); err != nil {
+		return err
+	}
+	t.order, t.tick, t.groups = o, t.rule.Tick(o.step, o.rateScale), grad.GroupsIn(o.tree, t.share)
+	parallel.For(t.threads, t.groups.Len(), t.applyGroup)
+	t.order = order{}
 	if t.replays {
-		if t.history = append(t.history, tick); len(t.history) == t.settleEvery {
+		if t.history = append(t.history, t.tick); len(t.history) == t.settleEvery {
 			t.settle()
 		}
 	}
+	t.account()
+	return nil
 }
 
 // applyOne updates the rows of one group. Copying them into flat arrays and
@@ -210,17 +230,17 @@ func (t *table) applyOne(i int) {
 	b := tableBenches.Get().(*tableBench)
 	defer tableBenches.Put(b)
 	g := &b.group
-	g.sum(t.tree, i, t.dim)
-	for from := 0; from < g.distinct; from += t.batch {
-		to := min(from+t.batch, g.distinct)
-		places := t.claim(b, g.ids[from:to])
+	g.Of(t.form, t.order.tree, t.groups.Shards(i))
+	for from := 0; from < len(g.IDs); from += t.batch {
+		to := min(from+t.batch, len(g.IDs))
+		places := t.claim(b, g.IDs[from:to])
 		t.gather(b, places)
 		var counts []float32
 		if t.rule.NeedsCounts() {
-			counts = g.counts[from:to]
+			counts = g.Counts[from:to]
 		}
-		grad := g.grads[from*t.dim : to*t.dim]
-		t.rule.Apply(t.tick, t.spanOf(b, len(places)), grad, counts, t.divisor, grad)
+		sum := g.Values[from*t.dim : to*t.dim]
+		t.rule.Apply(t.tick, t.spanOf(b, len(places)), sum, counts, t.order.divisor, sum)
 		t.scatter(b, places, len(t.history)+1)
 	}
 }
@@ -247,11 +267,7 @@ func (t *table) scatter(b *tableBench, places []*float32, age int) {
 	for i, c := range t.columns {
 		c.scatter(places, b.arrays[i])
 	}
-	if t.replays {
-		for _, place := range places {
-			*t.age(place) = float32(age)
-		}
-	}
+	t.setAge(places, age)
 }
 
 func (c column) gather(dst []float32, places []*float32) {

@@ -4,40 +4,17 @@ import (
 	"maps"
 	"math"
 	"math/rand/v2"
-	"runtime"
 	"slices"
 	"testing"
 	"unsafe"
-	"weak"
 
 	"github.com/gradmesh/gradmesh/internal/param"
 	"github.com/gradmesh/gradmesh/optim"
 )
 
-func declare(t *testing.T, bound, dim int, config optim.Config) (*Param, *table) {
-	s := New(1, 3)
-	t.Cleanup(s.Close)
-	p, err := s.Declare(param.Spec{
-		Name: "t", Kind: param.Table, Shape: []int{bound, dim}, Optimizer: config, Idle: param.Replay,
-	}, nil)
-	if err != nil {
-		t.Fatal(err)
-	}
+func declare(t *testing.T, bound, dim int, config optim.Config) (*Part, *table) {
+	p := build(t, New(Options{Threads: 3}), tableSpec(bound, dim, config), nil).Part(0)
 	return p, p.body.(*table)
-}
-
-func push(t *testing.T, p *Param, ids []uint64, grads []float32) {
-	if err := p.Push(nil, ids, grads, nil); err != nil {
-		t.Fatal(err)
-	}
-}
-
-func pull(t *testing.T, p *Param, ids []uint64) []float32 {
-	dst := make([]float32, len(ids)*p.spec.Dim())
-	if err := p.Pull(dst, ids, false); err != nil {
-		t.Fatal(err)
-	}
-	return dst
 }
 
 func TestLayoutFitsCacheLines(t *testing.T) {
@@ -54,14 +31,14 @@ func TestRowsSurviveGrowthAndSort(t *testing.T) {
 		"fields":  func(r *rand.Rand) uint64 { return r.Uint64N(3)<<40 | r.Uint64N(1<<20) },
 		"one shard": func(r *rand.Rand) uint64 {
 			for {
-				if id := r.Uint64(); shardOf(hashOf(id)) == shards-1 {
+				if id := r.Uint64(); param.ShardOf(param.HashOf(id)) == param.Shards-1 {
 					return id
 				}
 			}
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			p, table := declare(t, 0, 1, optim.New(optim.SGD, 1))
+			p, _ := declare(t, 0, 1, optim.New(optim.SGD, 1))
 			r, want := rand.New(rand.NewPCG(1, 1)), map[uint64]float32{}
 			for size := 1; size < 30_000; size *= 2 {
 				ids, grads := []uint64{0, math.MaxUint64}, []float32{1, 2}
@@ -79,10 +56,8 @@ func TestRowsSurviveGrowthAndSort(t *testing.T) {
 					t.Fatalf("row %d is %v, want %v", ids[i], v, want[ids[i]])
 				}
 			}
-			sorted := table.sortIDs()
-			defer sorted.memory.unmap()
-			if !slices.EqualFunc(sorted.entries, ids, func(e entry, id uint64) bool { return e.id() == id }) {
-				t.Errorf("sorting gave %d ids that are not the %d pushed, in order", len(sorted.entries), len(ids))
+			if got := sortedIDs(t, p); !slices.Equal(got, ids) {
+				t.Errorf("sorting gave %d ids that are not the %d pushed, in order", len(got), len(ids))
 			}
 		})
 	}
@@ -95,7 +70,7 @@ func TestOutgrownIndexesGoBack(t *testing.T) {
 		push(t, p, countFrom(nil, first, batch), make([]float32, batch))
 	}
 	touched := 0
-	for s := range table.indexes.slabs {
+	for s := range table.holding.indexes.slabs {
 		touched += s.used
 	}
 	// A slab may linger for the sake of its last index.
@@ -104,26 +79,11 @@ func TestOutgrownIndexesGoBack(t *testing.T) {
 	}
 }
 
-// Its cleanup holds the body, so the body must not lead back to the Param.
-func TestUnclosedParamIsCollected(t *testing.T) {
-	for _, kind := range []param.Kind{param.Tensor, param.Table} {
-		p, err := New(1, 1).Declare(param.Spec{Name: "p", Kind: kind, Shape: []int{1, 1}, Optimizer: optim.New(optim.SGD, 1)}, nil)
-		if err != nil {
-			t.Fatal(err)
-		}
-		push(t, p, []uint64{0}, []float32{1})
-		forgotten := weak.Make(p)
-		if runtime.GC(); forgotten.Value() != nil {
-			t.Errorf("a forgotten %s is still alive", kind)
-		}
-	}
-}
-
 func TestPullCreatesNothing(t *testing.T) {
 	p, table := declare(t, 100, 4, optim.Config{Rule: optim.Adam, Decay: 0.1})
 	push(t, p, nil, nil)
 	pull(t, p, countFrom(nil, 0, 100))
-	if table.size() != 0 || len(table.pages.slabs)+len(table.indexes.slabs) != 0 {
+	if table.size() != 0 || len(table.holding.pages.slabs)+len(table.holding.indexes.slabs) != 0 {
 		t.Errorf("the table holds %d rows", table.size())
 	}
 }

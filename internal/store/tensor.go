@@ -4,203 +4,228 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/gradmesh/gradmesh/internal/kernel"
+	"github.com/gradmesh/gradmesh/internal/grad"
 	"github.com/gradmesh/gradmesh/internal/parallel"
 	"github.com/gradmesh/gradmesh/internal/param"
 	"github.com/gradmesh/gradmesh/internal/update"
+	"github.com/gradmesh/gradmesh/optim"
 )
 
 const (
-	// spanValues is how many values go through the kernels together: few
-	// enough that they, their state and their gradient stay in the first cache.
-	spanValues = 1024
-	// blockValues is how many values a thread takes at a time.
-	blockValues = 16 * spanValues
-	// streamValues is the same for work as light as a copy.
-	streamValues = 16 * blockValues
+	// pieceValues is how many values a thread takes at a time.
+	pieceValues = 16 * grad.SpanValues
+	// streamBytes is the same for work as light as a copy.
+	streamBytes = 1 << 20
 )
 
-// A tensor is flat arrays: the values, then each slot of the rule's state.
-type tensor struct {
-	spec    param.Spec
-	rule    *update.Rule[float32]
-	threads int
-	dim     int
-	arrays  [][]float32
-	memory  mapping // behind the arrays, unless they are small
-
-	span, block int // in values; multiples of dim if the rule needs rows
-
-	taking
-	applyBlock func(int) // applyOne, bound once to save an allocation a step
+// A layout is what the parts of one tensor have in common.
+type layout[T param.Number] struct {
+	spec        *param.Spec
+	rule, mover *update.Rule[T] // for param.Update and param.Move
+	benches     *sync.Pool
+	threads     int // for one part
+	dim         int
+	span, piece int // in values; multiples of dim if the rule needs rows
 }
 
-func newTensor(spec param.Spec, rule *update.Rule[float32], threads int) (*tensor, error) {
-	t := &tensor{spec: spec, rule: rule, threads: threads, dim: spec.Dim(), span: spanValues}
-	t.applyBlock = t.applyOne
-	if rule.NeedsRows() {
-		t.span = max(1, spanValues/t.dim) * t.dim
-	}
-	t.block = max(1, blockValues/t.span) * t.span
+// A tensor is the values [from, to) in flat arrays: the values themselves, then
+// each slot of the rule's state.
+type tensor[T param.Number] struct {
+	*layout[T]
+	from, to int
+	arrays   [][]T
 
-	const lineValues = lineBytes / 4
-	widths, total := arrayWidths(rule, t.dim), 0
-	for _, width := range widths {
-		total += roundUp(spec.Bound()*width, lineValues)
-	}
-	var all []float32
-	if 4*total < hugePageBytes {
-		all = make([]float32, total)
-	} else {
-		var err error
-		if t.memory, err = newMapping(4*total, true); err != nil {
-			return nil, fmt.Errorf("%w: %w", param.ErrLimit, err)
-		}
-		all = viewAs[float32](t.memory.bytes)
-	}
-	for _, width := range widths {
-		n := spec.Bound() * width
-		t.arrays, all = append(t.arrays, all[:n:n]), all[roundUp(n, lineValues):]
-	}
-	return t, nil
-}
-
-// arrayWidths returns how many numbers a row has in each array.
-func arrayWidths(rule *update.Rule[float32], dim int) []int {
-	widths := []int{dim}
-	for _, slot := range rule.Slots() {
-		widths = append(widths, slot.Width(dim))
-	}
-	return widths
-}
-
-// start gives a new tensor its first state, and values: the given ones if any.
-func (t *tensor) start(values []float32) {
-	for i, slot := range t.rule.Slots() {
-		if slot.Initial != 0 {
-			setAll(t.arrays[1+i], float32(slot.Initial))
-		}
-	}
-	if values != nil {
-		copy(t.arrays[0], values)
-		return
-	}
-	initializer, rows, batch := param.NewInitializer[float32](&t.spec), t.spec.Bound(), max(1, blockValues/t.dim)
-	parallel.For(t.threads, pieces(rows, batch), func(i int) {
-		for row := i * batch; row < min((i+1)*batch, rows); row++ {
-			initializer.Row(t.arrays[0][row*t.dim:][:t.dim], uint64(row))
-		}
-	})
-}
-
-func (t *tensor) free() { t.memory.unmap() }
-
-func (t *tensor) pull(dst []float32, _ []uint64, _ bool) {
-	const piece = streamValues
-	if len(dst) <= piece {
-		copy(dst, t.arrays[0])
-		return
-	}
-	parallel.For(t.threads, pieces(len(dst), piece), func(i int) {
-		copy(dst[i*piece:min((i+1)*piece, len(dst))], t.arrays[0][i*piece:])
-	})
-}
-
-// part returns what an array holds for the values [from, to).
-func (t *tensor) part(array, from, to int) []float32 {
-	if array > 0 && t.rule.Slots()[array-1].PerRow {
-		from, to = from/t.dim, to/t.dim
-	}
-	return t.arrays[array][from:to]
-}
-
-func (t *tensor) read(b *param.Block) {
-	for i, dst := range b.Arrays {
-		copy(dst, param.Bytes(t.part(i, b.From, b.To)))
-	}
-}
-
-func (t *tensor) write(b *param.Block) {
-	for i, src := range b.Arrays {
-		copy(param.Bytes(t.part(i, b.From, b.To)), src)
-	}
-}
-
-func (t *tensor) peak(tr *tree) float32 {
-	var a adder
-	var peak float32
-	for from, n := 0, len(t.arrays[0]); from < n; from += t.span {
-		peak = max(peak, kernel.Peak(a.sum(tr, gradsOf, from, min(from+t.span, n))))
-	}
-	return peak
-}
-
-func (t *tensor) apply(tr *tree, divisor float32, tick update.Tick) {
-	t.taking = taking{tr, divisor, tick}
-	parallel.For(t.threads, pieces(len(t.arrays[0]), t.block), t.applyBlock)
-	t.taking = taking{}
+	// The step being taken, for the threads that share its work, and that work
+	// bound once to save an allocation a step.
+	order      order
+	tick       update.Tick
+	applyPiece func(int)
 }
 
 // A tensorBench is one thread's working memory for a tensor's step.
-type tensorBench struct {
-	grads, counts adder
-	scratch       []float32
-	span          update.Span[float32]
+type tensorBench[T param.Number] struct {
+	values, counts grad.Adder
+	scratch        []T
+	span           update.Span[T]
 }
 
-var tensorBenches = sync.Pool{New: func() any { return new(tensorBench) }}
+var tensorBuilders = map[param.Type]func(*Param, *param.Share) error{
+	param.Float32: tensorBuilder[float32](), param.Float64: tensorBuilder[float64](),
+	param.Int32: tensorBuilder[int32](), param.Uint32: tensorBuilder[uint32](),
+	param.Int64: tensorBuilder[int64](), param.Uint64: tensorBuilder[uint64](),
+}
 
-func (t *tensor) applyOne(block int) {
-	b := tensorBenches.Get().(*tensorBench)
-	defer tensorBenches.Put(b)
+func tensorBuilder[T param.Number]() func(*Param, *param.Share) error {
+	benches := &sync.Pool{New: func() any { return new(tensorBench[T]) }}
+	return func(p *Param, share *param.Share) error {
+		dim := p.spec.Dim()
+		l := &layout[T]{
+			spec: &p.spec, rule: update.New[T](p.spec.Optimizer, dim), mover: update.New[T](optim.Config{Rule: optim.Add}, dim),
+			benches: benches, threads: 1, dim: dim, span: grad.SpanValues,
+		}
+		if share == nil { // a block is too little work to share out
+			l.threads = p.holding.store.options.Threads
+		}
+		if p.spec.NeedsRows() {
+			l.span = max(1, l.span/dim) * dim
+		}
+		l.piece = max(1, pieceValues/l.span) * l.span
+		return l.build(p, share)
+	}
+}
+
+// build gives p its parts. They lie in one stretch of memory, so that blocks
+// share huge pages.
+func (l *layout[T]) build(p *Param, share *param.Share) error {
+	cut, size := l.spec.Cut(), l.spec.Type.Size()
+	parts, eachSpan := 1, func(fn func(n, from, to int)) { fn(0, 0, l.spec.Bound()*l.dim) }
+	if share != nil {
+		parts, eachSpan = cut.Blocks(), func(fn func(n, from, to int)) {
+			for n := range cut.Blocks() {
+				if share.Has(cut.Shard(n)) {
+					from, to := cut.Span(n)
+					fn(n, from, to)
+				}
+			}
+		}
+	}
+	arrays, bytes, blocks := 1+len(l.rule.Slots()), 0, 0
+	eachSpan(func(_, from, to int) {
+		for i := range arrays {
+			bytes += roundUp(l.length(i, from, to)*size, lineBytes)
+		}
+		blocks += cut.BlockAt(to-1) + 1 - cut.BlockAt(from)
+	})
+	memory, err := p.holding.forTensor(l.spec.Name, bytes, blocks)
+	if err != nil {
+		return err
+	}
+	p.parts = make([]*Part, parts)
+	var tensors []*tensor[T]
+	eachSpan(func(n, from, to int) {
+		t := &tensor[T]{layout: l, from: from, to: to}
+		t.applyPiece = t.applyOne
+		for i := range arrays {
+			bytes := l.length(i, from, to) * size
+			t.arrays, memory = append(t.arrays, param.Numbers[T](memory[:bytes])), memory[roundUp(bytes, lineBytes):]
+		}
+		form := grad.FormOf(l.spec)
+		if share != nil {
+			form = grad.FormOfBlock(l.spec, n)
+		}
+		p.parts[n], tensors = p.newPart(form, t), append(tensors, t)
+	})
+	initializer := param.NewInitializer[T](l.spec)
+	parallel.For(p.holding.store.options.Threads, len(tensors), func(i int) { tensors[i].start(initializer) })
+	return nil
+}
+
+// index returns where an array of the whole tensor has the given value. What
+// there is one of for each row goes with the row's end.
+func (l *layout[T]) index(array, value int) int {
+	if array > 0 && l.rule.Slots()[array-1].PerRow {
+		return value / l.dim
+	}
+	return value
+}
+
+func (l *layout[T]) length(array, from, to int) int { return l.index(array, to) - l.index(array, from) }
+
+// slice returns what an array holds for the values [from, to) of the part. If
+// any array goes by rows, then parts are made of whole rows.
+func (t *tensor[T]) slice(array, from, to int) []T {
+	return t.arrays[array][t.index(array, from):t.index(array, to)]
+}
+
+// start writes the first values and state. Zeros cost no memory until a step does.
+func (t *tensor[T]) start(initializer *param.Initializer[T]) {
+	for i, slot := range t.rule.Slots() {
+		if slot.Initial != 0 {
+			setAll(t.arrays[1+i], T(slot.Initial))
+		}
+	}
+	if values := t.arrays[0]; t.spec.Init.Kind != param.Zeros {
+		parallel.For(t.threads, pieces(len(values), pieceValues), func(i int) {
+			initializer.Span(values[i*pieceValues:min((i+1)*pieceValues, len(values))], t.from+i*pieceValues, t.dim)
+		})
+	}
+}
+
+func (t *tensor[T]) values() []byte { return param.Bytes(t.arrays[0]) }
+
+func (t *tensor[T]) pull(dst []byte, _ []uint64, _ bool) error {
+	copyBytes(dst, t.values(), t.threads)
+	return nil
+}
+
+func copyBytes(dst, src []byte, threads int) {
+	if threads == 1 || len(dst) <= streamBytes {
+		copy(dst, src)
+		return
+	}
+	parallel.For(threads, pieces(len(dst), streamBytes), func(i int) {
+		copy(dst[i*streamBytes:min((i+1)*streamBytes, len(dst))], src[i*streamBytes:])
+	})
+}
+
+func (t *tensor[T]) checkBlock(b *param.Block) error {
+	if b.From < t.from || b.From > b.To || b.To > t.to {
+		return fmt.Errorf("%w: the values from %d up to %d, in a part that has those from %d up to %d",
+			param.ErrRange, b.From, b.To, t.from, t.to)
+	}
+	return checkArrays(b, t.spec.Type, len(t.arrays), func(i int) int { return t.length(i, b.From, b.To) })
+}
+
+func (t *tensor[T]) read(b *param.Block) {
+	for i, dst := range b.Arrays {
+		copy(dst, param.Bytes(t.slice(i, b.From-t.from, b.To-t.from)))
+	}
+}
+
+func (t *tensor[T]) write(b *param.Block) error {
+	for i, src := range b.Arrays {
+		copy(param.Bytes(t.slice(i, b.From-t.from, b.To-t.from)), src)
+	}
+	return nil
+}
+
+func (t *tensor[T]) take(o order) error {
+	switch {
+	case o.mode == param.Set:
+		copyBytes(t.values(), grad.Last(o.tree), t.threads)
+	case !t.spec.Optimizer.Frozen:
+		t.order, t.tick = o, t.ruleFor(o.mode).Tick(o.step, o.rateScale)
+		parallel.For(t.threads, pieces(t.to-t.from, t.piece), t.applyPiece)
+		t.order = order{}
+	}
+	return nil
+}
+
+func (l *layout[T]) ruleFor(mode param.Mode) *update.Rule[T] {
+	if mode == param.Move {
+		return l.mover
+	}
+	return l.rule
+}
+
+func (t *tensor[T]) applyOne(piece int) {
+	b := t.benches.Get().(*tensorBench[T])
+	defer t.benches.Put(b)
 	b.scratch = resize(b.scratch, t.span)
-	end := min((block+1)*t.block, len(t.arrays[0]))
-	for from := block * t.block; from < end; from += t.span {
+	o, rule := &t.order, t.ruleFor(t.order.mode)
+	end := min((piece+1)*t.piece, t.to-t.from)
+	for from := piece * t.piece; from < end; from += t.span {
 		to := min(from+t.span, end)
-		b.span.Values = t.part(0, from, to)
-		for i := range t.rule.Slots() {
-			b.span.State[i] = t.part(1+i, from, to)
+		b.span.Values = t.arrays[0][from:to]
+		for i := range rule.Slots() {
+			b.span.State[i] = t.slice(1+i, from, to)
 		}
 		var counts []float32
-		if t.rule.NeedsCounts() {
-			counts = b.counts.sum(t.tree, countsOf, from/t.dim, to/t.dim)
+		if rule.NeedsCounts() {
+			counts = b.counts.Counts(o.tree, from/t.dim, to/t.dim)
 		}
-		t.rule.Apply(t.tick, &b.span, b.grads.sum(t.tree, gradsOf, from, to), counts, t.divisor, b.scratch)
+		sum := param.Numbers[T](b.values.Values(o.form, o.tree, from, to))
+		rule.Apply(t.tick, &b.span, sum, counts, o.divisor, b.scratch)
 	}
+	b.span = update.Span[T]{}
 }
-
-func gradsOf(l *load) []float32  { return l.grads }
-func countsOf(l *load) []float32 { return l.counts }
-
-// An adder adds up dense partials along their tree.
-type adder struct {
-	sums  [][]float32 // for each leaf, the sum of the subtree that starts there
-	stack [][]float32 // memory for the sums that are not yet used up
-}
-
-// sum returns the total of the leaves' [from, to). The result is read-only,
-// and valid until the next call.
-func (a *adder) sum(t *tree, of func(*load) []float32, from, to int) []float32 {
-	a.sums = a.sums[:0]
-	for i := range t.Leaves {
-		a.sums = append(a.sums, of(t.Leaves[i].Load)[from:to])
-	}
-	depth := 0
-	for _, m := range t.Merges {
-		// An operand of more than one leaf is on top of the stack.
-		depth -= min(1, m.Middle-m.From-1) + min(1, m.To-m.Middle-1)
-		if depth == len(a.stack) {
-			a.stack = append(a.stack, nil)
-		}
-		a.stack[depth] = resize(a.stack[depth], to-from)
-		kernel.Add(a.stack[depth], a.sums[m.From], a.sums[m.Middle])
-		a.sums[m.From] = a.stack[depth]
-		depth++
-	}
-	return a.sums[0]
-}
-
-// pieces returns how many pieces of the given size it takes to cover n.
-func pieces(n, size int) int { return (n + size - 1) / size }
-
-func roundUp(n, unit int) int { return pieces(n, unit) * unit }

@@ -1,50 +1,35 @@
 package store
 
 import (
+	"github.com/gradmesh/gradmesh/internal/grad"
 	"github.com/gradmesh/gradmesh/internal/kernel"
 	"github.com/gradmesh/gradmesh/internal/parallel"
 	"github.com/gradmesh/gradmesh/internal/param"
 )
 
-// size returns the number of rows that the table holds.
-func (t *table) size() int {
-	rows := 0
-	for i := range t.shards {
-		rows += t.shards[i].rows
+func (t *table) checkBlock(b *param.Block) error {
+	err := checkArrays(b, param.Float32, len(t.columns), func(i int) int { return len(b.IDs) * t.columns[i].width })
+	if err == nil {
+		err = t.form.CheckPull(b.Arrays[0], b.IDs)
 	}
-	return rows
-}
-
-// idsOf returns the ids of a block's rows.
-func (t *table) idsOf(b *param.Block) []uint64 {
-	if t.bound == 0 {
-		return b.IDs
+	if err == nil {
+		err = t.checkShare(b.IDs)
 	}
-	return countFrom(nil, b.From/t.dim, (b.To-b.From)/t.dim)
-}
-
-// countFrom returns n consecutive ids, in buf if they fit.
-func countFrom(buf []uint64, first, n int) []uint64 {
-	buf = resize(buf, n)
-	for i := range buf {
-		buf[i] = uint64(first + i)
-	}
-	return buf
+	return err
 }
 
 func (t *table) read(block *param.Block) {
-	ids := t.idsOf(block)
-	t.copyOut(block, len(ids), func(b *tableBench, from, to int) []*float32 {
-		return t.view(b, ids[from:to], len(t.blank), false)
+	t.copyOut(block, func(b *tableBench, from, to int) []*float32 {
+		return t.view(b, block.IDs[from:to], len(t.blank), false)
 	})
 }
 
-// readEntries fills a block of an unbounded table that has settled, ids included.
+// readEntries fills a block of a table that has settled, ids included.
 func (t *table) readEntries(block *param.Block, entries []entry) {
-	t.copyOut(block, len(entries), func(b *tableBench, from, to int) []*float32 {
+	t.copyOut(block, func(b *tableBench, from, to int) []*float32 {
 		places := b.places[:to-from]
 		for i, e := range entries[from:to] {
-			block.IDs[from+i], places[i] = e.id(), t.place(&t.shards[shardOf(hashOf(e.id()))], e.row)
+			block.IDs[from+i], places[i] = e.id(), t.place(&t.shards[param.ShardOf(param.HashOf(e.id()))], e.row)
 		}
 		kernel.Prefetch(places, 4*len(t.blank))
 		return places
@@ -52,35 +37,64 @@ func (t *table) readEntries(block *param.Block, entries []entry) {
 }
 
 // copyOut fills a block's arrays, batch by batch, from the places that find gives.
-func (t *table) copyOut(block *param.Block, rows int, find func(b *tableBench, from, to int) []*float32) {
-	each := 2 * t.batch
+func (t *table) copyOut(block *param.Block, find func(b *tableBench, from, to int) []*float32) {
+	rows, each := len(block.IDs), 2*t.batch
 	parallel.For(t.threads, pieces(rows, each), func(i int) {
 		b := tableBenches.Get().(*tableBench)
 		defer tableBenches.Put(b)
 		for at := i * each; at < min((i+1)*each, rows); at += t.batch {
 			places := find(b, at, min(at+t.batch, rows))
-			for k, c := range t.columns[:len(block.Arrays)] {
-				c.gather(param.Numbers[float32](block.Arrays[k])[at*c.width:], places)
+			for k, array := range block.Arrays {
+				c := t.columns[k]
+				c.gather(param.Numbers[float32](array)[at*c.width:], places)
 			}
 		}
 	})
 }
 
-func (t *table) write(block *param.Block) {
-	var sorted byShard
-	sorted.sort(t.idsOf(block))
-	parallel.For(t.threads, shards, func(i int) {
+func (t *table) write(block *param.Block) error {
+	var sorted grad.ByShard
+	sorted.Sort(block.IDs)
+	t.takeHint()
+	if err := t.admit([]*grad.ByShard{&sorted}); err != nil {
+		return err
+	}
+	// The ids of a batch must be distinct, which those from a file are.
+	batch := t.batch
+	for i := 1; i < len(block.IDs); i++ {
+		if block.IDs[i] <= block.IDs[i-1] {
+			batch = 1
+			break
+		}
+	}
+	parallel.For(t.threads, param.Shards, func(i int) {
 		b := tableBenches.Get().(*tableBench)
 		defer tableBenches.Put(b)
-		ids, from := sorted.within(i, i+1)
-		for at, id := range ids {
-			if at%maxBatchRows == 0 { // only to prefetch the buckets
-				t.locate(b, ids[at:min(at+maxBatchRows, len(ids))], 0)
-			}
-			place := t.add(id)
-			for k, c := range t.columns {
-				copyRow(floats(place, c.offset, c.width), param.Numbers[float32](block.Arrays[k])[int(from[at])*c.width:][:c.width])
-			}
+		ids, from := sorted.Within(param.Share{First: i, End: i + 1})
+		for at := 0; at < len(ids); at += batch {
+			t.writeRows(b, ids[at:min(at+batch, len(ids))], block.Arrays, from[at:])
 		}
 	})
+	t.account()
+	return nil
+}
+
+// writeRows gives each of some distinct ids the row of the arrays that from names.
+func (t *table) writeRows(b *tableBench, ids []uint64, arrays [][]byte, from []int32) {
+	var places []*float32
+	if len(arrays) < len(t.columns) {
+		places = t.claim(b, ids)
+	} else { // nothing of the rows is kept, so they need neither starting nor replaying
+		places = t.locate(b, ids, 0)
+		for _, i := range b.missing {
+			places[i] = t.add(ids[i])
+		}
+	}
+	for k, array := range arrays {
+		c, src := t.columns[k], param.Numbers[float32](array)
+		for i, place := range places {
+			copyRow(floats(place, c.offset, c.width), src[int(from[i])*c.width:][:c.width])
+		}
+	}
+	t.setAge(places, len(t.history))
 }

@@ -1,0 +1,184 @@
+package store
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"sync"
+	"sync/atomic"
+
+	"github.com/gradmesh/gradmesh/internal/grad"
+	"github.com/gradmesh/gradmesh/internal/param"
+	"github.com/gradmesh/gradmesh/optim"
+)
+
+// A Part is what takes steps on its own: a whole tensor, one block of a tensor,
+// or some shards of a table. Its methods are safe for concurrent use. Each is
+// atomic, and changes nothing if it fails.
+type Part struct {
+	param *Param
+	form  *grad.Form
+
+	mu      sync.RWMutex
+	body    body          // nil once freed
+	version atomic.Uint64 // changes only under mu
+}
+
+// A body is the contents of a part. What it is given has been checked as far as
+// that is the same for tensors and tables.
+type body interface {
+	pull(dst []byte, ids []uint64, unseenAsZero bool) error
+	take(o order) error
+	// checkBlock checks a block's ranges and lengths, before read or write.
+	checkBlock(b *param.Block) error
+	read(b *param.Block)
+	write(b *param.Block) error
+}
+
+// An order is a step to be taken.
+type order struct {
+	tree      *grad.Tree
+	form      *grad.Form // by which the tree is added up
+	mode      param.Mode
+	divisor   float32
+	step      uint64
+	rateScale float64
+}
+
+// Form returns the form of the part's pushes and pulls.
+func (p *Part) Form() *grad.Form { return p.form }
+
+// Version returns the number of steps that the part has taken.
+func (p *Part) Version() uint64 { return p.version.Load() }
+
+// Take takes the step whose loads, filled in the part's form, are in the tree.
+// rateScale multiplies the scheduled rate, and 0 stands for 1.
+func (p *Part) Take(t *grad.Tree, mode param.Mode, rateScale float64) error {
+	o := order{tree: t, form: p.form, mode: mode, divisor: 1, rateScale: cmp.Or(rateScale, 1)}
+	if err := o.prepare(&p.param.spec); err != nil {
+		return err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.body == nil {
+		return param.ErrClosed
+	}
+	o.step = p.version.Load()
+	if err := p.body.take(o); err != nil {
+		return err
+	}
+	if mode != param.Set {
+		p.version.Add(1)
+	}
+	return nil
+}
+
+// prepare checks an order, and works out its divisor.
+func (o *order) prepare(spec *param.Spec) error {
+	switch {
+	case o.mode > param.Set:
+		return fmt.Errorf("%w: a push has the unknown mode %d", param.ErrInvalid, o.mode)
+	case o.mode != param.Update && spec.Kind == param.Table:
+		return fmt.Errorf("%w: only a tensor can be set or averaged", param.ErrInvalid)
+	case o.mode == param.Move && spec.Type.IsInteger():
+		return fmt.Errorf("%w: a tensor of %s cannot be averaged", param.ErrInvalid, spec.Type)
+	case !(o.rateScale >= 0 && o.rateScale <= math.MaxFloat32):
+		return fmt.Errorf("%w: rate scale is %v; want a finite number, 0 or more", param.ErrInvalid, o.rateScale)
+	case o.mode == param.Set, o.mode == param.Update && spec.Optimizer.Rule == optim.Assign:
+		return nil // nothing is added or divided
+	}
+	reduce := spec.Reduce
+	if o.mode == param.Move {
+		o.form, reduce = o.form.Summed(), param.Mean
+	}
+	if reduce == param.Mean {
+		switch o.divisor = o.tree.Weight; {
+		case o.divisor > math.MaxFloat32:
+			return fmt.Errorf("%w: the weights' sum overflows", param.ErrNonFinite)
+		case !(o.divisor >= 0):
+			return fmt.Errorf("%w: the weights' sum is %v; want 0 or more", param.ErrInvalid, o.divisor)
+		case o.divisor == 0:
+			o.divisor = float32(math.Inf(1)) // the mean of nothing is a zero gradient
+		}
+	}
+	if o.form.Overflows(o.tree, o.divisor) {
+		return fmt.Errorf("%w: the gradient's %s overflows", param.ErrNonFinite, reduce)
+	}
+	return nil
+}
+
+// Pull copies the values of a tensor or a block, or the given rows of a table,
+// into dst. With unseenAsZero, the rows that an unbounded table does not hold
+// read as zeros.
+func (p *Part) Pull(dst []byte, ids []uint64, unseenAsZero bool) error {
+	if err := p.form.CheckPull(dst, ids); err != nil {
+		return err
+	}
+	return p.reading(func(b body) error { return b.pull(dst, ids, unseenAsZero) })
+}
+
+// Lend calls fn with the values of a tensor or a block, which it must neither
+// change nor keep. Steps wait until it returns, and Version holds still.
+func (p *Part) Lend(fn func(values []byte)) error {
+	return p.reading(func(b body) error {
+		t, ok := b.(interface{ values() []byte })
+		if !ok {
+			return fmt.Errorf("%w: a table's values are read by id", param.ErrInvalid)
+		}
+		fn(t.values())
+		return nil
+	})
+}
+
+// Read fills a block's arrays. Of a tensor they are the values [From, To), as
+// the whole tensor numbers them. Of any table they are the rows IDs, up to date.
+func (p *Part) Read(block *param.Block) error {
+	return p.reading(func(b body) error {
+		err := b.checkBlock(block)
+		if err == nil {
+			b.read(block)
+		}
+		return err
+	})
+}
+
+// Write is the reverse of Read. State that the block leaves out stays as it is.
+func (p *Part) Write(block *param.Block) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.body == nil {
+		return param.ErrClosed
+	}
+	if err := p.body.checkBlock(block); err != nil {
+		return err
+	}
+	for _, array := range block.Arrays {
+		if !p.param.spec.Type.Finite(array) {
+			return fmt.Errorf("%w: the values or their state hold NaN or an infinity", param.ErrNonFinite)
+		}
+	}
+	return p.body.write(block)
+}
+
+func (p *Part) reading(fn func(body) error) error {
+	p.mu.RLock()
+	defer p.mu.RUnlock()
+	if p.body == nil {
+		return param.ErrClosed
+	}
+	return fn(p.body)
+}
+
+// checkArrays checks that a block has some of the given number of arrays, and
+// that each has as many values as length says.
+func checkArrays(b *param.Block, typ param.Type, arrays int, length func(array int) int) error {
+	if len(b.Arrays) < 1 || len(b.Arrays) > arrays {
+		return fmt.Errorf("%w: a block has %d arrays; want 1 to %d", param.ErrShape, len(b.Arrays), arrays)
+	}
+	for i, array := range b.Arrays {
+		if err := typ.CheckLength("array of a block", array, length(i)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
