@@ -45,13 +45,13 @@ func BenchmarkTableStep(b *testing.B) {
 		batches[i] = zipfIDs(zipf)
 	}
 	for _, dim := range []int{1, 16} {
-		table := must(open(b, gradmesh.Options{Lanes: 2}).Table(ctx, "t", gradmesh.TableSpec{
+		table := must(embedded.open(b, gradmesh.Options{Lanes: 2}).Table(ctx, "t", gradmesh.TableSpec{
 			Dim: dim, Init: normal, Optimizer: optim.Config{Rule: optim.Adagrad, L2PerOccurrence: 0.01}, Reduce: gradmesh.Mean,
 		}))
 		buffers, counts := [2][]float32{noise(r, 512*26*dim), noise(r, 512*26*dim)}, make([]float32, 512*26)
 		for _, phase := range []string{"growing", "grown"} {
 			b.Run(fmt.Sprint("dim=", dim, "/", phase), func(b *testing.B) {
-				twoLanes(b, table.Version(), func(p gradmesh.Partial) error {
+				twoLanes(b, table.Step(), func(p gradmesh.Partial) error {
 					ids := batches[(2*int(p.Step)+p.FirstLane)%len(batches)]
 					buf := buffers[p.FirstLane][:len(ids)*dim]
 					if err := table.Pull(ctx, buf, ids); err != nil {
@@ -72,7 +72,7 @@ func BenchmarkTensorStep(b *testing.B) {
 		scale  float32
 	}{{"small", 64, 1}, {"large", 570_000, 1}, {"large-denormal", 570_000, 1e-39}} {
 		b.Run(c.name, func(b *testing.B) {
-			tensor := must(open(b, gradmesh.Options{Lanes: 2}).Tensor(ctx, "w", gradmesh.TensorSpec{
+			tensor := must(embedded.open(b, gradmesh.Options{Lanes: 2}).Tensor(ctx, "w", gradmesh.TensorSpec{
 				Shape: []int{c.values}, Init: normal, Optimizer: optim.New(optim.Adam, 1e-3), Reduce: gradmesh.Mean,
 			}))
 			pulled, grads := [2][]float32{noise(r, c.values), noise(r, c.values)}, [2][]float32{noise(r, c.values), noise(r, c.values)}
@@ -91,7 +91,7 @@ func BenchmarkTensorStep(b *testing.B) {
 
 // BenchmarkFiles works on ten million rows of one value, with Adagrad.
 func BenchmarkFiles(b *testing.B) {
-	c, dir := open(b, gradmesh.Options{}), b.TempDir()
+	c, dir := embedded.open(b, gradmesh.Options{}), b.TempDir()
 	table := must(c.Table(ctx, "t", gradmesh.TableSpec{Dim: 1, Optimizer: optim.New(optim.Adagrad, 0.1)}))
 	r := rand.New(rand.NewPCG(1, 1))
 	ids, grads := make([]gradmesh.ID, 100_000), noise(r, 100_000)
@@ -114,7 +114,7 @@ func BenchmarkFiles(b *testing.B) {
 	})
 	b.Run("load", func(b *testing.B) {
 		for b.Loop() {
-			loaded := open(b, gradmesh.Options{})
+			loaded := embedded.open(b, gradmesh.Options{})
 			must(loaded.Load(ctx, dir))
 			check(b, loaded.Close())
 		}

@@ -1,64 +1,112 @@
 // Package gradmesh is the client of a parameter store: it declares tensors and
-// tables, pulls their values and pushes their gradients. The store applies the
-// update rules, which package optim describes; computing gradients is left to
-// the caller.
+// tables, pulls their values and pushes their gradients. The store is embedded
+// in this process, or spread over servers that package pserver runs. It applies
+// the update rules, which package optim describes; computing gradients is left
+// to the caller.
 //
-// The result of a step depends on the lanes' gradients alone: not on how lanes
-// are grouped into pushes, their order of arrival, the number of threads or the
-// processor. Everything here is safe for concurrent use, and no call keeps a
-// slice that it is given.
+// The result of a synchronous step depends on the lanes' gradients alone: not
+// on how lanes are grouped into pushes, their order of arrival, the number of
+// threads, workers or servers, or the processor. Everything here is safe for
+// concurrent use, and no call keeps a slice once it is done.
 package gradmesh
 
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
-	"runtime"
+	"sync"
+	"sync/atomic"
 
-	"github.com/gradmesh/gradmesh/internal/step"
-	"github.com/gradmesh/gradmesh/internal/store"
+	"github.com/gradmesh/gradmesh/internal/exchange"
+	"github.com/gradmesh/gradmesh/internal/link"
 )
 
-// Options are a client's settings. The zero value is ready to use.
-type Options struct {
-	// Lanes is the number of virtual workers that make up a step: a power of
-	// two up to 65,536. The default is 1.
-	Lanes int
-	// Seed determines the first values of the parameters that are declared.
-	Seed uint64
-	// Threads is the most threads that one call uses. The default is
-	// GOMAXPROCS. It never changes a result.
-	Threads int
-}
-
-const maxThreads = 4096
-
-// A Client is an open store.
+// A Client is an open store, and one of the workers that use it.
 type Client struct {
-	options Options
-	store   *store.Store
+	options  Options
+	link     link.Link
+	exchange *exchange.Link // the same as link, or nil without local steps
+	calls    calls
+
+	mu     sync.Mutex
+	params map[link.Param]*parameter
+	work   Work
+
+	// initTurn is full while a goroutine asks the link whether it is chosen,
+	// and stays full until FinishInit if it is.
+	initTurn chan struct{}
+	chosen   atomic.Bool
+	left     atomic.Bool
+	closing  sync.Once
 }
 
-// Open opens a store. The empty target, the only one supported, is a new store
-// embedded in this process.
+// Open opens a store. The empty target is a new one, embedded in this process.
+// "host:port,host:port" is some servers, which every client must list in the
+// same order; Open waits for those that are not up yet.
 func Open(ctx context.Context, target string, o Options) (*Client, error) {
-	o.Lanes, o.Threads = cmp.Or(o.Lanes, 1), cmp.Or(o.Threads, runtime.GOMAXPROCS(0))
-	switch {
-	case ctx.Err() != nil:
-		return nil, fmt.Errorf("open: %w", ctx.Err())
-	case target != "":
-		return nil, fmt.Errorf("open %q: %w: the only target is \"\", an embedded store", target, ErrUnsupported)
-	case o.Lanes < 1 || o.Lanes > step.MaxLanes || o.Lanes&(o.Lanes-1) != 0:
-		return nil, fmt.Errorf("open: %w: lanes is %d; want a power of two up to %d", ErrInvalid, o.Lanes, step.MaxLanes)
-	case o.Threads < 1 || o.Threads > maxThreads:
-		return nil, fmt.Errorf("open: %w: threads is %d; want 1 to %d", ErrInvalid, o.Threads, maxThreads)
+	o, err := o.resolve()
+	c := &Client{options: o, params: map[link.Param]*parameter{}, initTurn: make(chan struct{}, 1)}
+	c.calls.init()
+	if err = cmp.Or(ctx.Err(), err); err == nil {
+		c.link, err = openLink(ctx, target, o, c.describe)
 	}
-	return &Client{options: o, store: store.New(o.Lanes, o.Threads)}, nil
+	if err != nil {
+		return nil, failed("open", target, err)
+	}
+	if o.stepsLocally() {
+		c.exchange = exchange.Wrap(c.link, exchange.Options{
+			Every: max(o.ExchangeEvery, 0), Average: o.Average,
+			Lanes: o.lanes(), Workers: o.Workers, InStep: o.inStep(), Threads: o.Threads,
+		})
+		c.link = c.exchange
+	}
+	return c, nil
 }
 
-// Close frees the store, once the calls in progress have returned. Later calls
-// fail with ErrClosed, except that closing again does nothing.
-func (c *Client) Close() error {
-	c.store.Close()
-	return nil
+// Lanes returns the lanes [first, end) that this client pushes in each step.
+// Under Sync they are its part of the step. Otherwise they are all the lanes,
+// since each worker then takes whole batches.
+func (c *Client) Lanes() (first, end int) {
+	lanes := c.options.lanes()
+	return lanes.First, lanes.End
+}
+
+// Flush waits for the pulls and pushes that have been started. It returns the
+// first error that no Wait, Then or Flush has collected.
+func (c *Client) Flush(ctx context.Context) error {
+	if err := c.calls.flush(ctx); err != nil {
+		return fmt.Errorf("flush: %w", err)
+	}
+	return c.calls.collectAll()
+}
+
+// Close sends what has accrued and flushes, for at most Options.Timeout, and
+// returns any error of that. Then it leaves, ends the calls that remain, and
+// frees an embedded store. Later calls fail with ErrClosed, except that closing
+// again does nothing.
+func (c *Client) Close() (err error) {
+	c.closing.Do(func() {
+		c.calls.close()
+		ctx, cancel := context.WithTimeoutCause(context.Background(), c.options.Timeout,
+			fmt.Errorf("%w: calls were still in progress after %v", ErrUnavailable, c.options.Timeout))
+		defer cancel()
+		if err = cmp.Or(c.sendRemainder(ctx), c.calls.flush(ctx)); errors.Is(err, context.DeadlineExceeded) {
+			err = context.Cause(ctx)
+		}
+		if err = errors.Join(err, c.link.Close()); err != nil {
+			err = fmt.Errorf("close: %w", err)
+		}
+		_ = c.calls.flush(context.Background()) // the link has ended them all
+		err = errors.Join(c.calls.collectAll(), err)
+	})
+	return err
+}
+
+// ready returns the error, if any, that keeps a call from starting.
+func (c *Client) ready(ctx context.Context) error {
+	if c.calls.isClosed() {
+		return ErrClosed
+	}
+	return ctx.Err()
 }

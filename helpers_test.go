@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"flag"
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"strings"
@@ -45,10 +46,39 @@ func must[T any](v T, err error) T {
 	return v
 }
 
-func open(t tb, o gradmesh.Options) *gradmesh.Client {
-	c := must(gradmesh.Open(ctx, "", o))
+// A layout is a number of servers, where none means an embedded store.
+type layout int
+
+const embedded layout = 0
+
+var layouts = []layout{embedded}
+
+func (l layout) String() string {
+	if l == embedded {
+		return "embedded"
+	}
+	return fmt.Sprint("servers=", int(l))
+}
+
+// start returns the target of a new, empty store.
+func (l layout) start(t tb) string {
+	var addresses []string
+	return strings.Join(addresses, ",")
+}
+
+func (l layout) open(t tb, o gradmesh.Options) *gradmesh.Client { return connect(t, l.start(t), o) }
+
+func connect(t tb, target string, o gradmesh.Options) *gradmesh.Client {
+	c := must(gradmesh.Open(ctx, target, o))
 	t.Cleanup(func() { check(t, c.Close()) })
 	return c
+}
+
+// everywhere runs a test on each layout: a program must not be able to tell them apart.
+func everywhere(t *testing.T, test func(t *testing.T, on layout)) {
+	for _, on := range layouts {
+		t.Run(on.String(), func(t *testing.T) { test(t, on) })
+	}
 }
 
 // wantError requires an error of the given kind that mentions every word.
@@ -65,7 +95,7 @@ func wantError(t tb, err, kind error, words ...string) {
 }
 
 // wantSame compares exactly. Like the digest it takes -0 for +0; NaN fails.
-func wantSame(t tb, what string, got, want []float32) {
+func wantSame[T gradmesh.Number](t tb, what string, got, want []T) {
 	t.Helper()
 	if len(got) != len(want) {
 		t.Fatalf("%s: got %d values, want %d", what, len(got), len(want))
@@ -82,12 +112,12 @@ func rows(table *gradmesh.Table, ids ...gradmesh.ID) []float32 {
 	return must(dst, table.Pull(ctx, dst, ids))
 }
 
-func values(tensor *gradmesh.Tensor) []float32 {
+func values[T gradmesh.Number](tensor *gradmesh.TensorOf[T]) []T {
 	n := 1
 	for _, d := range tensor.Shape() {
 		n *= d
 	}
-	dst := make([]float32, n)
+	dst := make([]T, n)
 	return must(dst, tensor.Pull(ctx, dst))
 }
 

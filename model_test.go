@@ -156,7 +156,7 @@ func drawConfig(t *rapid.T) optim.Config {
 	return config
 }
 
-// Lane grouping, order of arrival, threads, pulls, digests, saving and loading
+// Lane grouping, order of arrival, threads, servers, pulls, digests, saving and loading
 // must all leave no mark on a table.
 func TestTableFollowsTheModel(t *testing.T) {
 	dir := t.TempDir()
@@ -169,7 +169,7 @@ func TestTableFollowsTheModel(t *testing.T) {
 			Idle:   rapid.SampledFrom([]gradmesh.Idle{gradmesh.Replay, gradmesh.Skip}).Draw(t, "idle"),
 			Reduce: rapid.SampledFrom([]gradmesh.Reduce{gradmesh.Sum, gradmesh.Mean}).Draw(t, "reduce"),
 		}
-		untouched := must(open(t, o).Table(ctx, "t", spec))
+		untouched := must(embedded.open(t, o).Table(ctx, "t", spec))
 		m := model{
 			spec: spec, rule: update.New[float32](must(spec.Optimizer.Resolve()), spec.Dim), rows: map[gradmesh.ID]*update.Span[float32]{},
 			first: func(id gradmesh.ID) []float32 { return rows(untouched, id) },
@@ -183,7 +183,7 @@ func TestTableFollowsTheModel(t *testing.T) {
 			m.add(id)
 		}
 
-		c := open(t, o)
+		c := rapid.SampledFrom(layouts).Draw(t, "layout").open(t, o)
 		table := must(c.Table(ctx, "t", spec))
 		for step := range uint64(8) {
 			lanes, scale := make([]share, o.Lanes), []float64{1, 0.5, 0.3}[r.IntN(3)]
@@ -199,7 +199,7 @@ func TestTableFollowsTheModel(t *testing.T) {
 				must(c.Digest(ctx))
 			case 1:
 				must(c.Save(ctx, dir, nil))
-				c = open(t, gradmesh.Options{Lanes: o.Lanes, Threads: 1 + r.IntN(4)})
+				c = layouts[r.IntN(len(layouts))].open(t, gradmesh.Options{Lanes: o.Lanes, Threads: 1 + r.IntN(4)})
 				must(c.Load(ctx, dir))
 				table = must(c.FindTable(ctx, "t"))
 			}
@@ -213,8 +213,8 @@ func TestTableFollowsTheModel(t *testing.T) {
 
 // layoutDigest runs a fixed series of steps on one layout, which also decides
 // how lanes are grouped and in what order they arrive.
-func layoutDigest(t *testing.T, config optim.Config, bound, dim, idsPerLane, steps int, sparse bool, threads int) string {
-	c := open(t, gradmesh.Options{Lanes: 8, Seed: 7, Threads: threads})
+func layoutDigest(t *testing.T, on layout, config optim.Config, bound, dim, idsPerLane, steps int, sparse bool, threads int) string {
+	c := on.open(t, gradmesh.Options{Lanes: 8, Seed: 7, Threads: threads})
 	var push func(gradmesh.Partial, share) error
 	if sparse {
 		table := must(c.Table(ctx, "e", gradmesh.TableSpec{Rows: uint64(bound), Dim: dim, Init: normal, Optimizer: config, Reduce: gradmesh.Mean}))
@@ -263,7 +263,7 @@ func TestSparseEqualsDense(t *testing.T) {
 		for name, config := range configs {
 			t.Run(string(rule.Rule)+"/"+name, func(t *testing.T) {
 				t.Parallel()
-				if layoutDigest(t, config, 40, 11, 2, 18, true, 1) != layoutDigest(t, config, 40, 11, 2, 18, false, 2) {
+				if layoutDigest(t, embedded, config, 40, 11, 2, 18, true, 1) != layoutDigest(t, embedded, config, 40, 11, 2, 18, false, 2) {
 					t.Error("a table and a tensor disagree")
 				}
 			})
@@ -284,12 +284,13 @@ func TestLayoutLeavesNoMark(t *testing.T) {
 		{optim.Config{Rule: optim.RowwiseAdagrad, L2: 0.1, ClipRowNorm: 0.01}, 20, 2100, 2},
 	} {
 		check(t, kernel.Use(kernel.Go))
-		want := layoutDigest(t, job.config, job.bound, job.dim, job.idsPerLane, 4, false, 1)
+		want := layoutDigest(t, embedded, job.config, job.bound, job.dim, job.idsPerLane, 4, false, 1)
 		check(t, kernel.Use(fastest))
-		for _, threads := range []int{1, 2, 7} {
+		for i, threads := range []int{1, 2, 7, 1, 2} {
+			on := layouts[max(0, i-2)%len(layouts)]
 			for _, sparse := range []bool{false, true} {
-				if layoutDigest(t, job.config, job.bound, job.dim, job.idsPerLane, 4, sparse, threads) != want {
-					t.Errorf("%s: sparse %v on %d threads differs from the plain run", job.config.Rule, sparse, threads)
+				if layoutDigest(t, on, job.config, job.bound, job.dim, job.idsPerLane, 4, sparse, threads) != want {
+					t.Errorf("%s: sparse %v on %d threads, %v, differs from the plain run", job.config.Rule, sparse, threads, on)
 				}
 			}
 		}

@@ -2,116 +2,148 @@ package gradmesh
 
 import (
 	"context"
+	"encoding/json"
+	"fmt"
+	"strings"
 
+	"github.com/gradmesh/gradmesh/internal/exchange"
+	"github.com/gradmesh/gradmesh/internal/grad"
+	"github.com/gradmesh/gradmesh/internal/link"
 	"github.com/gradmesh/gradmesh/internal/param"
 	"github.com/gradmesh/gradmesh/internal/step"
-	"github.com/gradmesh/gradmesh/internal/store"
 )
 
-// An InitKind names a distribution of first values.
-type InitKind string
-
-// The kinds of Init.
-const (
-	Zeros    InitKind = param.Zeros
-	Constant InitKind = param.Constant // Value
-	Normal   InitKind = param.Normal   // Mean and Std
-	Uniform  InitKind = param.Uniform  // from Low to High
-)
-
-// Init describes a parameter's first values. Each is a function of the client's
-// seed, the parameter's name, the row's id and the column. The zero Init gives
-// zeros, and setting a number that belongs to another kind is an error.
-type Init struct {
-	Kind  InitKind `json:"kind,omitempty" yaml:"kind,omitempty"`
-	Value float64  `json:"value,omitempty" yaml:"value,omitempty"`
-	Mean  float64  `json:"mean,omitempty" yaml:"mean,omitempty"`
-	Std   float64  `json:"std,omitempty" yaml:"std,omitempty"`
-	Low   float64  `json:"low,omitempty" yaml:"low,omitempty"`
-	High  float64  `json:"high,omitempty" yaml:"high,omitempty"`
+// parameter is what tensors and tables have in common. A client has one for
+// each name, however often that is declared or found.
+type parameter struct {
+	client *Client
+	link   link.Param
+	spec   *param.Spec
+	form   *grad.Form
+	open   openStep
 }
-
-func (in Init) spec() param.Init {
-	return param.Init{Kind: string(in.Kind), Value: in.Value, Mean: in.Mean, Std: in.Std, Low: in.Low, High: in.High}
-}
-
-// Check returns the error that declaring a parameter with in would give, if any.
-func (in Init) Check() error {
-	_, err := in.spec().Resolve()
-	return err
-}
-
-// Reduce says what the update rule is given when a step closes.
-type Reduce string
-
-// The reductions.
-const (
-	// Sum, the default, is the sum of the pushed gradients.
-	Sum = Reduce(param.Sum)
-	// Mean is that sum divided by the total of the partials' weights. If the
-	// total is zero, the step is taken with a zero gradient.
-	Mean = Reduce(param.Mean)
-)
-
-// A Partial says which lanes of which step a push stands for. Its gradient is
-// the sum of those lanes' gradients, added pairwise: lanes 0+1 and 2+3 first,
-// then those two sums, and so on. The store finishes the same tree.
-//
-// A partial replaces any that it contains, and is dropped if a larger one
-// contains it. The push that brings a step's last lanes takes the step.
-type Partial struct {
-	// Step is the parameter's version: 0 for its first step.
-	Step uint64
-	// Lanes is a power of two, and FirstLane a multiple of it.
-	FirstLane, Lanes int
-	// Weight is the total weight of the lanes' examples, added along the tree.
-	Weight float32
-	// RateScale multiplies the step's scheduled rate; 0 stands for 1. The
-	// partials of a step must agree on it.
-	RateScale float64
-}
-
-// parameter is what tensors and tables have in common.
-type parameter struct{ p *store.Param }
 
 // Name returns the name under which the parameter was declared.
-func (h parameter) Name() string { return h.p.Spec().Name }
+func (p *parameter) Name() string { return p.spec.Name }
 
-// Version returns the number of steps that the parameter has taken, which is
-// the Step that its next partials must name.
-func (h parameter) Version() uint64 { return h.p.Version() }
+// SetPriority lets the parameter's pulls and pushes overtake those of a lower
+// priority on their way to and from servers. The default is 0.
+func (p *parameter) SetPriority(priority int) { p.link.SetPriority(priority) }
 
-func (h parameter) pull(ctx context.Context, op string, dst []float32, ids []ID, unseenAsZero bool) error {
-	err := ctx.Err()
-	if err == nil {
-		err = h.p.Pull(dst, ids, unseenAsZero)
-	}
-	return failed(op, h.Name(), err)
+func (p *parameter) blocking(op string, a activity) *Call {
+	return p.client.calls.blocking(op, p.spec.Name, a)
 }
 
-func (h parameter) push(ctx context.Context, p *Partial, ids []ID, grads, counts []float32) error {
-	err := ctx.Err()
-	if err == nil {
-		err = h.p.Push((*step.Partial)(p), ids, grads, counts)
-	}
-	return failed("push", h.Name(), err)
+func (p *parameter) started(op string, a activity) *Call {
+	return p.client.calls.started(op, p.spec.Name, a)
 }
 
-func (c *Client) declare(ctx context.Context, spec param.Spec, values []float32) (parameter, error) {
-	var p *store.Param
-	err := ctx.Err()
-	if err == nil {
-		spec.Seed = c.options.Seed
-		p, err = c.store.Declare(spec, values)
+// pull begins a call that pulls, and returns it.
+func (p *parameter) pull(ctx context.Context, call *Call, pull link.Pull) *Call {
+	if !call.begin(ctx) {
+		return call
 	}
-	return parameter{p}, failed("declare "+string(spec.Kind), spec.Name, err)
+	if err := p.form.CheckPull(pull.Dst, pull.IDs); err != nil {
+		call.finish(0, err)
+	} else {
+		p.link.Pull(ctx, pull, (*ending)(call))
+	}
+	return call
 }
 
-func (c *Client) find(ctx context.Context, name string, kind param.Kind) (parameter, error) {
-	var p *store.Param
-	err := ctx.Err()
-	if err == nil {
-		p, err = c.store.Find(name, kind)
+func (c *Client) declare(ctx context.Context, spec param.Spec, values []byte) (_ *parameter, err error) {
+	defer func() { err = failed("declare "+string(spec.Kind), spec.Name, err) }()
+	if err := c.ready(ctx); err != nil {
+		return nil, err
 	}
-	return parameter{p}, failed("find "+string(kind), name, err)
+	spec.Seed = c.options.Seed
+	if spec, err = spec.Resolve(); err != nil {
+		return nil, err
+	}
+	if values != nil {
+		if spec.Init.Kind != param.Zeros {
+			return nil, fmt.Errorf("%w: both values and an init are given", ErrInvalid)
+		}
+		if err := new(grad.Load).Fill(grad.FormOf(&spec), nil, values, nil, true, false, c.options.Threads); err != nil {
+			return nil, fmt.Errorf("initial values: %w", err)
+		}
+	}
+	p, err := c.link.Declare(ctx, spec, values)
+	if err == nil {
+		err = compare(&p.Record().Spec, &spec)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return c.parameterOf(p), nil
+}
+
+// compare returns an error that shows both sides of each setting in which a
+// declaration differs from what is there.
+func compare(there, declared *param.Spec) error {
+	if there.Kind != declared.Kind {
+		return fmt.Errorf("%w: it is a %s, not a %s", ErrConflict, there.Kind, declared.Kind)
+	}
+	var differences []string
+	note := func(setting string, a, b any) {
+		if a, b := show(a), show(b); a != b {
+			differences = append(differences, fmt.Sprintf("its %s is %s, not %s", setting, a, b))
+		}
+	}
+	note("type", there.Type, declared.Type)
+	if there.Kind == param.Table {
+		note("dim", there.Dim(), declared.Dim())
+		note("bound on rows", there.Bound(), declared.Bound())
+	} else {
+		note("shape", there.Shape, declared.Shape)
+	}
+	note("optimizer", there.Optimizer, declared.Optimizer)
+	note("reduce", there.Reduce, declared.Reduce)
+	note("idle", there.Idle, declared.Idle)
+	note("init", there.Init, declared.Init)
+	note("seed", there.Seed, declared.Seed)
+	switch text := strings.Join(differences, "; "); {
+	case there.Type != declared.Type:
+		return fmt.Errorf("%w: %w: %s", ErrConflict, ErrType, text)
+	case text != "":
+		return fmt.Errorf("%w: %s", ErrConflict, text)
+	}
+	return nil
+}
+
+// show writes a resolved setting as a job file would.
+func show(setting any) string {
+	text, _ := json.Marshal(setting) // resolved numbers are finite
+	return strings.NewReplacer(`"`, "", ":", ": ", ",", ", ").Replace(string(text))
+}
+
+func (c *Client) find(ctx context.Context, name string, kind param.Kind, t param.Type) (_ *parameter, err error) {
+	defer func() { err = failed("find "+string(kind), name, err) }()
+	if err := c.ready(ctx); err != nil {
+		return nil, err
+	}
+	p, err := c.link.Find(ctx, name)
+	switch {
+	case err != nil:
+		return nil, err
+	case p.Record().Kind != kind:
+		return nil, fmt.Errorf("%w: it is a %s", ErrConflict, p.Record().Kind)
+	case p.Record().Type != t:
+		return nil, fmt.Errorf("%w: its type is %s, not %s", ErrType, p.Record().Type, t)
+	}
+	return c.parameterOf(p), nil
+}
+
+func (c *Client) parameterOf(l link.Param) *parameter {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	p := c.params[l]
+	if p == nil {
+		r := l.Record()
+		p = &parameter{client: c, link: l, spec: &r.Spec, form: grad.FormOf(&r.Spec)}
+		p.open.gate = step.NewGate(c.options.lanes(), r.Version, p.open.recycle)
+		p.open.shared = c.options.inStep() && !(c.options.stepsLocally() && exchange.Accrues(p.spec))
+		c.params[l] = p
+	}
+	return p
 }

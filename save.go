@@ -9,7 +9,6 @@ import (
 
 	"github.com/gradmesh/gradmesh/internal/checkpoint"
 	"github.com/gradmesh/gradmesh/internal/param"
-	"github.com/gradmesh/gradmesh/internal/store"
 	"github.com/gradmesh/gradmesh/optim"
 )
 
@@ -49,10 +48,13 @@ func infoOf(m *checkpoint.Manifest) Info {
 // meta is any JSON to keep with them, or nil. A model that is already there is
 // replaced atomically, and the folder's other files are left alone.
 //
-// Pushes wait while Save runs. The partials of a step still open are not saved.
+// The files are written by this process, whatever the target. Save waits for
+// this client's pushes and holds new ones back; other clients must hold their
+// own. Neither an open step's partials nor what has accrued since the last
+// exchange is saved.
 func (c *Client) Save(ctx context.Context, dir string, meta json.RawMessage) (Info, error) {
 	var m *checkpoint.Manifest
-	err := c.pause(ctx, func(sources []checkpoint.Source) (err error) {
+	err := c.read(ctx, func(sources []checkpoint.Source) (err error) {
 		m, err = checkpoint.Save(ctx, dir, sources, meta, c.options.Threads)
 		return err
 	})
@@ -66,7 +68,7 @@ func (c *Client) Save(ctx context.Context, dir string, meta json.RawMessage) (In
 // It is the digest that Save would record.
 func (c *Client) Digest(ctx context.Context) (string, error) {
 	var digest string
-	err := c.pause(ctx, func(sources []checkpoint.Source) (err error) {
+	err := c.read(ctx, func(sources []checkpoint.Source) (err error) {
 		digest, err = checkpoint.Digest(ctx, sources, c.options.Threads)
 		return err
 	})
@@ -76,39 +78,29 @@ func (c *Client) Digest(ctx context.Context) (string, error) {
 	return digest, nil
 }
 
-func (c *Client) pause(ctx context.Context, fn func([]checkpoint.Source) error) error {
-	if err := ctx.Err(); err != nil {
+func (c *Client) read(ctx context.Context, fn func([]checkpoint.Source) error) error {
+	if err := c.ready(ctx); err != nil {
 		return err
 	}
-	return c.store.Pause(func(views []*store.View) error {
-		sources := make([]checkpoint.Source, len(views))
-		for i, v := range views {
-			sources[i] = v
-		}
-		return fn(sources)
-	})
+	return c.calls.pause(ctx, func() error { return c.link.Read(ctx, fn) })
 }
 
 // Load verifies the model in dir and adds its parameters to the store, where
 // FindTensor and FindTable find them. Each keeps its seed, state and version, so
 // training goes on exactly. If a name is taken, nothing is added.
 func (c *Client) Load(ctx context.Context, dir string) (Info, error) {
-	var built []*store.Param
-	m, err := checkpoint.Read(ctx, dir, c.options.Threads, func(r param.Record) (checkpoint.Sink, error) {
-		p, err := c.store.Build(r)
-		if err != nil {
-			return nil, failed("parameter", r.Name, err)
-		}
-		built = append(built, p)
-		return p.Write, nil
-	})
+	var m *checkpoint.Manifest
+	err := c.ready(ctx)
 	if err == nil {
-		err = c.store.Adopt(built)
+		err = c.link.Restore(ctx, func(open func(param.Record) (checkpoint.Sink, error)) (err error) {
+			m, err = checkpoint.Read(ctx, dir, c.options.Threads, func(r param.Record) (checkpoint.Sink, error) {
+				sink, err := open(r)
+				return sink, failed("parameter", r.Name, err)
+			})
+			return err
+		})
 	}
 	if err != nil {
-		for _, p := range built {
-			p.Free()
-		}
 		return Info{}, failed("load", dir, err)
 	}
 	return infoOf(m), nil

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/gradmesh/gradmesh/internal/link"
 	"github.com/gradmesh/gradmesh/internal/param"
 	"github.com/gradmesh/gradmesh/optim"
 )
@@ -39,7 +40,7 @@ type TableSpec struct {
 }
 
 // A Table is a sparse parameter. A row takes memory from its first push on.
-type Table struct{ parameter }
+type Table struct{ *parameter }
 
 // Table declares a table. Declaring a name again returns the table as it
 // stands, provided that the seed and the spec are the same.
@@ -60,7 +61,7 @@ func (c *Client) Table(ctx context.Context, name string, s TableSpec) (*Table, e
 
 // FindTable returns a table that has been declared or loaded.
 func (c *Client) FindTable(ctx context.Context, name string) (*Table, error) {
-	p, err := c.find(ctx, name, param.Table)
+	p, err := c.find(ctx, name, param.Table, param.Float32)
 	if err != nil {
 		return nil, err
 	}
@@ -68,29 +69,45 @@ func (c *Client) FindTable(ctx context.Context, name string) (*Table, error) {
 }
 
 // Dim returns the number of values in a row.
-func (t *Table) Dim() int { return t.p.Spec().Dim() }
+func (t *Table) Dim() int { return t.spec.Dim() }
 
 // Pull copies the row of each id into dst, in order. It never creates a row: an
 // id that has not been pushed gives its first values.
 func (t *Table) Pull(ctx context.Context, dst []float32, ids []ID) error {
-	return t.pull(ctx, "pull", dst, ids, false)
+	return t.pull(ctx, t.blocking("pull", pulling), link.Pull{Dst: param.Bytes(dst), IDs: ids}).end()
 }
 
 // Lookup is Pull for prediction: an id that an unbounded table has never been
 // pushed gives zeros.
 func (t *Table) Lookup(ctx context.Context, dst []float32, ids []ID) error {
-	return t.pull(ctx, "look up", dst, ids, true)
+	return t.pull(ctx, t.blocking("look up", pulling), link.Pull{Dst: param.Bytes(dst), IDs: ids, UnseenAsZero: true}).end()
 }
 
-// Push takes a whole step, of weight 1. grads has a row for each id; those of a
-// repeated id are added in order, and each counts as an occurrence.
+// Push gives all of the client's lanes of a step, with weight 1. grads has a
+// row for each id; those of a repeated id are added in order, and each counts
+// as an occurrence.
 func (t *Table) Push(ctx context.Context, ids []ID, grads []float32) error {
-	return t.push(ctx, nil, ids, grads, nil)
+	return t.push(ctx, t.blocking("push", pushing), &push{ids: ids, values: param.Bytes(grads)}).end()
 }
 
 // PushPartial adds some lanes' gradients to the open step; lanes without any
 // must still push. Repeats are added as in Push. counts says how often each id
 // occurred, and may be nil unless the optimizer has L2PerOccurrence.
 func (t *Table) PushPartial(ctx context.Context, p Partial, ids []ID, grads, counts []float32) error {
-	return t.push(ctx, &p, ids, grads, counts)
+	return t.push(ctx, t.blocking("push", pushing), &push{partial: p, isPartial: true, ids: ids, values: param.Bytes(grads), counts: counts}).end()
+}
+
+// StartPull is Pull without the wait.
+func (t *Table) StartPull(ctx context.Context, dst []float32, ids []ID) *Call {
+	return t.pull(ctx, t.started("pull", pulling), link.Pull{Dst: param.Bytes(dst), IDs: ids}).release()
+}
+
+// StartPush is Push without the wait.
+func (t *Table) StartPush(ctx context.Context, ids []ID, grads []float32) *Call {
+	return t.push(ctx, t.started("push", pushing), &push{ids: ids, values: param.Bytes(grads)}).release()
+}
+
+// StartPushPartial is PushPartial without the wait.
+func (t *Table) StartPushPartial(ctx context.Context, p Partial, ids []ID, grads, counts []float32) *Call {
+	return t.push(ctx, t.started("push", pushing), &push{partial: p, isPartial: true, ids: ids, values: param.Bytes(grads), counts: counts}).release()
 }

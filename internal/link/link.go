@@ -78,3 +78,12 @@ type Done interface {
 	// Finish must not block. waited is how long the call waited for other workers.
 	Finish(err error, waited time.Duration)
 }
+
+// A Refusal ends a push that has changed nothing, before Push returns. The
+// client then leaves the step open; after any other error it goes on to the next.
+type Refusal struct{ Cause error }
+
+func (r Refusal) Error() string { return r.Cause.Error() }
+
+// Unwrap returns the cause.
+func (r Refusal) Unwrap() error { return r.Cause }

@@ -1,0 +1,191 @@
+// Package embedded is the link to a store in this process. It gives the store's
+// parameters their names; every call is done by the time that it returns.
+package embedded
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/gradmesh/gradmesh/internal/checkpoint"
+	"github.com/gradmesh/gradmesh/internal/link"
+	"github.com/gradmesh/gradmesh/internal/param"
+	"github.com/gradmesh/gradmesh/internal/store"
+)
+
+// A Link has a store of its own.
+type Link struct {
+	store       *store.Store
+	initialised atomic.Bool
+
+	// reading makes Close wait for a save, instead of spoiling it.
+	reading sync.Mutex
+	mu      sync.Mutex
+	params  map[string]*parameter // nil once closed
+}
+
+// New returns a link to an empty store.
+func New(threads int) *Link {
+	return &Link{store: store.New(store.Options{Threads: threads}), params: map[string]*parameter{}}
+}
+
+// BeginInit implements link.Link.
+func (l *Link) BeginInit(context.Context) (bool, error) { return !l.initialised.Load(), nil }
+
+// FinishInit implements link.Link.
+func (l *Link) FinishInit(context.Context) error {
+	l.initialised.Store(true)
+	return nil
+}
+
+// Declare implements link.Link.
+func (l *Link) Declare(_ context.Context, spec param.Spec, values []byte) (link.Param, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.params == nil {
+		return nil, param.ErrClosed
+	}
+	if p, ok := l.params[spec.Name]; ok {
+		return p, nil
+	}
+	p, err := l.build(param.Record{Spec: spec, Rows: spec.Bound()})
+	if err != nil {
+		return nil, err
+	}
+	if values != nil {
+		if err := p.part.Write(&param.Block{To: spec.Bound() * spec.Dim(), Arrays: [][]byte{values}}); err != nil {
+			p.stored.Free()
+			return nil, err
+		}
+	}
+	l.params[spec.Name] = p
+	return p, nil
+}
+
+func (l *Link) build(r param.Record) (*parameter, error) {
+	stored, err := l.store.Build(r, nil)
+	if err != nil {
+		return nil, err
+	}
+	return &parameter{record: r, stored: stored, part: stored.Part(0)}, nil
+}
+
+// Find implements link.Link.
+func (l *Link) Find(_ context.Context, name string) (link.Param, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.params == nil {
+		return nil, param.ErrClosed
+	}
+	if p, ok := l.params[name]; ok {
+		return p, nil
+	}
+	return nil, param.ErrNotFound
+}
+
+// Read implements link.Link.
+func (l *Link) Read(_ context.Context, fn func([]checkpoint.Source) error) error {
+	l.reading.Lock()
+	defer l.reading.Unlock()
+	l.mu.Lock()
+	params := maps.Clone(l.params)
+	l.mu.Unlock()
+	if params == nil {
+		return param.ErrClosed
+	}
+	var sources []checkpoint.Source
+	for _, name := range slices.Sorted(maps.Keys(params)) {
+		source, release := params[name].stored.Source()
+		defer release()
+		sources = append(sources, source)
+	}
+	return fn(sources)
+}
+
+// Restore implements link.Link.
+func (l *Link) Restore(_ context.Context, fill func(func(param.Record) (checkpoint.Sink, error)) error) error {
+	built := map[string]*parameter{}
+	err := fill(func(r param.Record) (checkpoint.Sink, error) {
+		p, err := l.build(r)
+		if err != nil {
+			return nil, err
+		}
+		built[r.Name] = p
+		return p.stored.Sink(), nil
+	})
+	if err == nil {
+		err = l.adopt(built)
+	}
+	if err != nil {
+		free(built)
+	}
+	return err
+}
+
+func (l *Link) adopt(built map[string]*parameter) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.params == nil {
+		return param.ErrClosed
+	}
+	for _, name := range slices.Sorted(maps.Keys(built)) {
+		if l.params[name] != nil {
+			return fmt.Errorf("%w: parameter %q exists already", param.ErrConflict, name)
+		}
+	}
+	maps.Copy(l.params, built)
+	return nil
+}
+
+// Leave implements link.Link. There is nobody else to tell.
+func (l *Link) Leave(context.Context, bool) error { return nil }
+
+// Traffic implements link.Link.
+func (l *Link) Traffic() (sent, received int64) { return 0, 0 }
+
+// Close implements link.Link. It frees each parameter once no call is using it.
+func (l *Link) Close() error {
+	l.reading.Lock()
+	defer l.reading.Unlock()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	free(l.params)
+	l.params = nil
+	return nil
+}
+
+func free(params map[string]*parameter) {
+	for _, p := range params {
+		p.stored.Free()
+	}
+}
+
+// A parameter implements link.Param.
+type parameter struct {
+	record param.Record
+	stored *store.Param
+	part   *store.Part // its only one
+}
+
+func (p *parameter) Record() *param.Record { return &p.record }
+
+// Nothing queues here, and no step is shared.
+func (p *parameter) SetPriority(int) {}
+func (p *parameter) Refuse(error)    {}
+
+func (p *parameter) Pull(_ context.Context, pull link.Pull, done link.Done) {
+	done.Finish(p.part.Pull(pull.Dst, pull.IDs, pull.UnseenAsZero), 0)
+}
+
+func (p *parameter) Push(_ context.Context, push link.Push, done link.Done) {
+	err := p.part.Take(push.Tree, push.Mode, push.RateScale)
+	if err != nil {
+		err = link.Refusal{Cause: err}
+	} else if push.Dst != nil {
+		err = p.part.Pull(push.Dst, nil, false)
+	}
+	done.Finish(err, 0)
+}

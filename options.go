@@ -1,0 +1,132 @@
+package gradmesh
+
+import (
+	"cmp"
+	"crypto/tls"
+	"fmt"
+	"math/bits"
+	"runtime"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/gradmesh/gradmesh/internal/step"
+)
+
+// Options are a client's settings. The zero value is ready to use.
+type Options struct {
+	// Lanes is the number of virtual workers that make up a step: a power of
+	// two up to 65,536. The default is the least that is at least Workers.
+	Lanes int
+	// Seed determines the first values of the parameters that are declared.
+	Seed uint64
+	// Threads is the most threads that one call uses. The default is
+	// GOMAXPROCS. It never changes a result.
+	Threads int
+
+	// Workers is the number of clients that train together, and Rank this
+	// one's place among them, from 0. By default a client steps alone, as one
+	// with an embedded store must.
+	Workers, Rank int
+	// Consistency is Sync by default.
+	Consistency Consistency
+	// MaxAge, under Async and unless 0, drops a push if its parameter has taken
+	// more than that many steps since this client last pulled it.
+	MaxAge int
+	// ExchangeEvery, if above 1, makes the client take that many steps of a
+	// parameter on its own between exchanges with the store. It may be OnRequest.
+	ExchangeEvery int
+	// Average exchanges tensors' values, to be averaged over the workers,
+	// instead of their accrued gradients.
+	Average bool
+
+	// Timeout is how long a server or a worker may be missing before calls
+	// fail with ErrUnavailable. The default is a minute.
+	Timeout time.Duration
+	// Token is the servers' shared secret. The default is $GRADMESH_TOKEN, or
+	// the contents of the file that $GRADMESH_TOKEN_FILE names.
+	Token string
+	// TLS, unless nil, encrypts the connections to the servers.
+	TLS *tls.Config
+}
+
+// OnRequest is the ExchangeEvery of a client that exchanges only when it calls
+// Exchange, and when it leaves.
+const OnRequest = -1
+
+// Consistency says how far workers may drift apart.
+type Consistency string
+
+// The consistencies, besides Staleness.
+const (
+	// Sync takes a step once every worker has pushed its lanes of it.
+	Sync Consistency = "sync"
+	// Async takes a step for each worker's push, as it arrives.
+	Async Consistency = "async"
+)
+
+const stalenessPrefix = "staleness:"
+
+// Staleness is like Async, but a worker's pulls and pushes wait while it is
+// more than n steps ahead of the slowest.
+func Staleness(n int) Consistency { return Consistency(stalenessPrefix + strconv.Itoa(n)) }
+
+// Check returns the error that opening a client with c would give, if any.
+func (c Consistency) Check() error {
+	if _, ok := c.bound(); !ok && c != "" && c != Sync && c != Async {
+		return fmt.Errorf("%w: consistency is %q; want sync, async or staleness:N with N from 0", ErrInvalid, c)
+	}
+	return nil
+}
+
+// bound returns the n of a Staleness, and whether c is one.
+func (c Consistency) bound() (int, bool) {
+	digits, ok := strings.CutPrefix(string(c), stalenessPrefix)
+	n, err := strconv.ParseUint(digits, 10, 31)
+	return int(n), ok && err == nil
+}
+
+const maxThreads = 4096
+
+// resolve checks o and returns it with its defaults written out.
+func (o Options) resolve() (Options, error) {
+	o.Workers, o.Threads = cmp.Or(o.Workers, 1), cmp.Or(o.Threads, runtime.GOMAXPROCS(0))
+	o.Lanes = cmp.Or(o.Lanes, 1<<bits.Len(uint(o.Workers-1)))
+	o.Consistency, o.ExchangeEvery, o.Timeout = cmp.Or(o.Consistency, Sync), cmp.Or(o.ExchangeEvery, 1), cmp.Or(o.Timeout, time.Minute)
+	invalid := func(format string, args ...any) (Options, error) {
+		return o, fmt.Errorf("%w: %s", ErrInvalid, fmt.Sprintf(format, args...))
+	}
+	switch {
+	case o.Workers < 1 || o.Workers > step.MaxLanes:
+		return invalid("workers is %d; want 1 to %d", o.Workers, step.MaxLanes)
+	case o.Rank < 0 || o.Rank >= o.Workers:
+		return invalid("rank is %d; want 0 to %d, one less than workers", o.Rank, o.Workers-1)
+	case o.Lanes < 1 || o.Lanes > step.MaxLanes || o.Lanes&(o.Lanes-1) != 0:
+		return invalid("lanes is %d; want a power of two up to %d", o.Lanes, step.MaxLanes)
+	case o.Consistency == Sync && o.Lanes < o.Workers:
+		return invalid("lanes is %d, but each of %d workers needs one", o.Lanes, o.Workers)
+	case o.Threads < 1 || o.Threads > maxThreads:
+		return invalid("threads is %d; want 1 to %d", o.Threads, maxThreads)
+	case o.MaxAge < 0 || o.MaxAge > 0 && o.Consistency != Async:
+		return invalid("max age is %d under %s; want 0, or more under async", o.MaxAge, o.Consistency)
+	case o.ExchangeEvery < OnRequest:
+		return invalid("exchange every is %d; want a number of steps, or OnRequest", o.ExchangeEvery)
+	case o.Timeout < 0:
+		return invalid("timeout is %v; want more than 0", o.Timeout)
+	}
+	return o, o.Consistency.Check()
+}
+
+// lanes returns the lanes that the client pushes.
+func (o *Options) lanes() step.Lanes {
+	if o.Consistency == Sync {
+		return step.Deal(o.Lanes, o.Workers, o.Rank)
+	}
+	return step.Lanes{End: o.Lanes}
+}
+
+// inStep reports whether what the client sends is joined by other workers' pushes.
+func (o *Options) inStep() bool { return o.Consistency == Sync && o.Workers > 1 }
+
+// stepsLocally reports whether the client takes steps between exchanges.
+func (o *Options) stepsLocally() bool { return o.ExchangeEvery != 1 || o.Average }

@@ -1,0 +1,61 @@
+package gradmesh
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/gradmesh/gradmesh/internal/status"
+)
+
+type (
+	// A Status says where the time and the bytes of some servers and their
+	// clients have gone.
+	Status = status.Report
+	// A ServerStatus is one server's part of a Status.
+	ServerStatus = status.Server
+	// A WorkerStatus is one client's part of a Status.
+	WorkerStatus = status.Worker
+	// Work is what only a client's program can know: see Client.Record.
+	Work = status.Work
+)
+
+// ReadStatus asks some servers, which need not be all of a job's, without
+// joining their workers. Of the options it uses Timeout, Token and TLS.
+func ReadStatus(ctx context.Context, target string, o Options) (Status, error) {
+	o, err := Options{Timeout: o.Timeout, Token: o.Token, TLS: o.TLS}.resolve()
+	var s Status
+	if err = cmp.Or(ctx.Err(), err); err == nil {
+		s, err = readStatus(ctx, target, o)
+	}
+	return s, failed("status", target, err)
+}
+
+// Record adds to the work that Stats and the servers report for this client.
+func (c *Client) Record(w Work) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.work.Steps += w.Steps
+	c.work.Examples += w.Examples
+	c.work.Data += w.Data
+	c.work.Forward += w.Forward
+	c.work.Backward += w.Backward
+}
+
+// Stats describes this client, also after Close.
+func (c *Client) Stats() WorkerStatus {
+	s := c.describe()
+	s.Rank, s.Workers, s.State = c.options.Rank, c.options.Workers, "active"
+	if c.left.Load() || c.calls.isClosed() {
+		s.State = "left"
+	}
+	s.Sent, s.Received = c.link.Traffic()
+	return s
+}
+
+// describe returns the part of Stats that the link does not know.
+func (c *Client) describe() WorkerStatus {
+	spent := c.calls.spent()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return WorkerStatus{Work: c.work, Push: spent[pushing], Pull: spent[pulling], Waiting: spent[waiting]}
+}
