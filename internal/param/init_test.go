@@ -57,3 +57,30 @@ func TestConstantFillsTheRow(t *testing.T) {
 		t.Errorf("got %v", got)
 	}
 }
+
+func TestSpansStartAnywhereInARow(t *testing.T) {
+	const rows, dim = 3, 11
+	spec := Spec{Name: "w", Init: Init{Kind: Normal, Std: 1}}
+	want, z := draw(spec, rows, dim), NewInitializer[float32](&spec)
+	for from := range want {
+		for to := from; to <= len(want); to++ {
+			got := make([]float32, to-from)
+			if z.Span(got, from, dim); !slices.Equal(got, want[from:to]) {
+				t.Fatalf("values %d to %d are %v, want %v", from, to, got, want[from:to])
+			}
+		}
+	}
+}
+
+func TestDoublesStartLikeSinglesButKeepTheirPrecision(t *testing.T) {
+	spec, got := Spec{Name: "w", Init: Init{Kind: Uniform, Low: 1, High: 1.7}}, make([]float64, 100)
+	NewInitializer[float64](&spec).Row(got, 0)
+	for i, single := range draw(spec, 1, len(got)) {
+		if !(math.Abs(got[i]-float64(single)) <= 0x1p-22) { // three roundings below 2
+			t.Fatalf("value %d is %v as a float64 and %v as a float32", i, got[i], single)
+		}
+	}
+	if NewInitializer[float64](&Spec{Init: Init{Kind: Constant, Value: 0.1}}).Row(got, 0); got[0] != 0.1 {
+		t.Errorf("the constant 0.1 became %v", got[0])
+	}
+}

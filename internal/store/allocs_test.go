@@ -1,0 +1,43 @@
+//go:build !race
+
+// The race detector empties pools at random, and so adds allocations.
+
+package store
+
+import (
+	"errors"
+	"testing"
+
+	"github.com/gradmesh/gradmesh/internal/grad"
+	"github.com/gradmesh/gradmesh/internal/param"
+)
+
+func TestSteadyStepsAllocateNothing(t *testing.T) {
+	for name, c := range map[string]struct {
+		spec    param.Spec
+		share   *param.Share
+		threads int
+		ids     []uint64
+		values  int
+	}{
+		"small tensor": {tensorSpec(param.Float32, adamW, 64), nil, 4, nil, 64},
+		"block":        {tensorSpec(param.Float32, byRows, 1<<14, 16), &param.Whole, 4, nil, 1 << 16},
+		"rows":         {tableSpec(0, 16, byRows), &param.Whole, 1, countFrom(nil, 0, 10_000), 160_000},
+	} {
+		p := build(t, New(Options{Threads: c.threads}), c.spec, c.share).Part(0)
+		values := make([]float32, c.values)
+		tree := treeOf(t, p.Form(), c.ids, values, values)
+		var sum grad.Sum
+		allocs := testing.AllocsPerRun(10, func() {
+			sum.Of(p.Form(), tree, param.Whole, c.threads)
+			check(t, errors.Join(
+				tree.Leaves[0].Load.Fill(p.Form(), c.ids, param.Bytes(values), nil, true, true, c.threads),
+				p.Take(tree, param.Update, 0),
+				p.Pull(sum.Values, c.ids, false),
+			))
+		})
+		if allocs != 0 {
+			t.Errorf("%s: %v allocations a step", name, allocs)
+		}
+	}
+}
