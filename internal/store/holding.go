@@ -1,0 +1,63 @@
+package store
+
+import (
+	"fmt"
+
+	"github.com/gradmesh/gradmesh/internal/param"
+)
+
+// A holding is one parameter's memory, and its part in the store's usage. It
+// must not lead back to the Param, whose cleanup releases it.
+type holding struct {
+	store          *Store
+	tensor         mapping
+	indexes, pages arena
+
+	memory, rows, blocks int64
+}
+
+// reserve counts some more bytes, if the store has room for them.
+func (h *holding) reserve(bytes int64) bool {
+	for s := h.store; bytes > 0; {
+		used := s.memory.Load()
+		if bytes > s.limit-used {
+			return false
+		}
+		if s.memory.CompareAndSwap(used, used+bytes) {
+			h.memory += bytes
+			break
+		}
+	}
+	return true
+}
+
+// report replaces all that the holding has counted or reserved.
+func (h *holding) report(memory, rows, blocks int64) {
+	h.store.memory.Add(memory - h.memory)
+	h.store.rows.Add(rows - h.rows)
+	h.store.blocks.Add(blocks - h.blocks)
+	h.memory, h.rows, h.blocks = memory, rows, blocks
+}
+
+func (h *holding) release() {
+	h.tensor.unmap()
+	h.indexes.free()
+	h.pages.free()
+	h.report(0, 0, 0)
+}
+
+// forTensor returns zeroed memory for all the blocks of a tensor.
+func (h *holding) forTensor(name string, bytes, blocks int) ([]byte, error) {
+	if !h.reserve(int64(bytes)) {
+		return nil, h.store.full(fmt.Sprintf("tensor %q", name), int64(bytes))
+	}
+	h.report(int64(bytes), 0, int64(blocks))
+	if bytes < hugePageBytes {
+		return make([]byte, bytes), nil
+	}
+	var err error
+	if h.tensor, err = newMapping(bytes, true); err != nil {
+		return nil, fmt.Errorf("%w: tensor %q: %w", param.ErrLimit, name, err)
+	}
+	return h.tensor.bytes, nil
+}
