@@ -16,11 +16,17 @@ func (l Lanes) Len() int { return l.End - l.First }
 // Runs cuts l into the fewest aligned runs, which are subtrees of the tree.
 func (l Lanes) Runs() []Lanes {
 	var runs []Lanes
-	for at := l.First; at < l.End; {
-		n := 1 << min(bits.TrailingZeros(uint(at)), bits.Len(uint(l.End-at))-1)
-		runs, at = append(runs, Lanes{at, at + n}), at+n
+	for l.Len() > 0 {
+		runs = append(runs, l.CutRun())
 	}
 	return runs
+}
+
+// CutRun takes the first of those runs off l, and returns it.
+func (l *Lanes) CutRun() Lanes {
+	first := l.First
+	l.First += 1 << min(bits.TrailingZeros(uint(first)), bits.Len(uint(l.Len()))-1)
+	return Lanes{first, l.First}
 }
 
 // A Tree is the top of the fixed binary tree over the lanes, down to the
