@@ -1,0 +1,162 @@
+package hub
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/gradmesh/gradmesh/internal/param"
+	"github.com/gradmesh/gradmesh/internal/wire"
+)
+
+// park notes that a request has to wait for other clients.
+func (c *conn) park(r *request, now time.Duration) {
+	r.parkedAt = now
+	c.waiting.Add(1)
+	c.hub.meter.park(1, now)
+}
+
+// release has a parked request answered. It never blocks.
+func (c *conn) release(r *request, now time.Duration) {
+	r.waited = now - r.parkedAt
+	c.hub.meter.park(-1, now)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.wake == nil {
+		r.free() // its client will ask again, on its next connection
+		return
+	}
+	c.released.Add(r)
+	select {
+	case c.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (c *conn) isCut() bool { return c.ctx.Err() != nil }
+
+// sendReleased answers released requests, and beats, until ctx ends.
+func (c *conn) sendReleased(ctx context.Context) {
+	beat, wake := time.NewTicker(wire.BeatInterval(c.session.Timeout)), c.wake
+	defer beat.Stop()
+	var err error
+	for err == nil && ctx.Err() == nil {
+		if r := c.nextReleased(); r != nil {
+			err = c.reply(r)
+		} else if err = c.flush(); err == nil {
+			select {
+			case <-wake:
+			case <-beat.C:
+				err = c.send(wire.Header{Op: wire.Beat}, nil, true)
+			case <-ctx.Done():
+			}
+		}
+	}
+	if err != nil {
+		c.cut()
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for c.wake = nil; c.released.Len() > 0; {
+		c.released.Take().free()
+	}
+}
+
+func (c *conn) nextReleased() *request {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.released.Len() == 0 {
+		return nil
+	}
+	c.waiting.Add(-1)
+	return c.released.Take()
+}
+
+// watch cuts the connection once its client has neither sent nor read anything
+// for half its time-out.
+func (c *conn) watch() {
+	tick := time.NewTicker(wire.BeatInterval(c.session.Timeout))
+	defer tick.Stop()
+	for progress, since := int64(-1), c.hub.now(); ; {
+		select {
+		case <-tick.C:
+		case <-c.ctx.Done():
+			return
+		}
+		if now := c.wire.Reads() + c.answers.Load(); now != progress || c.working.Load() > 0 {
+			progress, since = now, c.hub.now()
+		} else if c.hub.now()-since > c.session.Timeout/2 {
+			c.cut()
+		}
+	}
+}
+
+// reply answers a request, and frees it.
+func (c *conn) reply(r *request) error {
+	defer r.free()
+	defer c.answers.Add(1)
+	head := wire.Header{Op: wire.Done, ID: r.ID, Seq: uint64(r.waited)}
+	if r.err == nil && r.again {
+		head.Op = wire.Again
+	} else if r.err == nil && r.wantsValues() {
+		r.err = c.readValues(r)
+	}
+	if c.isCut() {
+		return c.ctx.Err()
+	}
+	if r.err != nil {
+		head.Op, r.answer = wire.Failed, wire.EncodeError(explain(r.err))
+	}
+	return c.send(head, r.answer, false)
+}
+
+// makeAnswer gives a request room for a binary answer.
+func (c *conn) makeAnswer(r *request, bytes int) (err error) {
+	m := &c.hub.memory
+	if bytes > m.maxFrame {
+		return fmt.Errorf("%w: an answer of %d bytes; the most is %d", param.ErrLimit, bytes, m.maxFrame)
+	}
+	if r.outgoing, err = c.take(&m.outgoing, bytes); err == nil {
+		r.answer = r.outgoing.bytes
+	}
+	return err
+}
+
+func (c *conn) readValues(r *request) error {
+	h, u := c.hub, r.track.unit
+	if err := c.makeAnswer(r, u.blockBytes+len(r.ids)*u.rowBytes); err != nil {
+		return err
+	}
+	c.working.Add(1)
+	defer c.working.Add(-1)
+	began := h.now()
+	err := u.part.Pull(r.answer, r.ids, r.Flags&wire.UnseenAsZero != 0)
+	h.meter.pull.Add(int64(h.now() - began))
+	h.meter.pulls.Add(1)
+	return err
+}
+
+// explain rewords the store's error for a parameter that has been freed.
+func explain(err error) error {
+	if errors.Is(err, param.ErrClosed) {
+		return errGone
+	}
+	return err
+}
+
+func (c *conn) send(head wire.Header, payload []byte, flush bool) error {
+	c.writeMu.Lock()
+	defer c.writeMu.Unlock()
+	err := c.wire.SendBytes(head, payload)
+	if err == nil && flush {
+		err = c.wire.Flush()
+	}
+	return err
+}
+
+func (c *conn) flush() error {
+	c.writeMu.Lock()
+	defer c.writeMu.Unlock()
+	return c.wire.Flush()
+}

@@ -1,0 +1,81 @@
+package hub
+
+import (
+	"fmt"
+
+	"github.com/gradmesh/gradmesh/internal/param"
+	"github.com/gradmesh/gradmesh/internal/wire"
+)
+
+// doMessage does a request in JSON. An error ends the connection.
+func (c *conn) doMessage(r *request, payload []byte) error {
+	h, s := c.hub, c.session
+	if r.Op != wire.Beat {
+		s.activeAt.Store(int64(h.now()))
+	}
+	switch {
+	case r.Op == wire.Beat || r.Op == wire.OpBye:
+		return c.pulse(r, payload)
+	case r.Op == wire.OpStatus:
+		r.answer = wire.Marshal(h.report())
+		return c.reply(r)
+	case s.Servers == 0:
+	case r.Op == wire.OpNames:
+		r.answer = wire.Marshal(h.names(s))
+		return c.reply(r)
+	case r.Op == wire.OpClaim:
+		return handle(r, payload, h.claim)
+	case r.Op == wire.OpCreate:
+		return handle(r, payload, h.create)
+	case r.Op == wire.OpDrop:
+		return handle(r, payload, h.drop)
+	case r.Op == wire.OpRelease:
+		return handle(r, payload, h.releaseClaim)
+	case r.Op == wire.OpFind:
+		return handle(r, payload, h.find)
+	case r.Op == wire.OpLeave:
+		return handle(r, payload, h.leave)
+	}
+	return fmt.Errorf("%w: a frame of kind %d has no place here", param.ErrProtocol, r.Op)
+}
+
+// handle gives a message to do, which fills in the request's answer or parks it.
+func handle[M any](r *request, payload []byte, do func(*request, M) (ready bool)) error {
+	var message M
+	if err := wire.Unmarshal(payload, &message); err != nil {
+		return err
+	}
+	c := r.conn
+	c.working.Add(1)
+	ready := do(r, message)
+	if c.working.Add(-1); !ready {
+		return nil
+	}
+	return c.reply(r)
+}
+
+func (c *conn) pulse(r *request, payload []byte) error {
+	var pulse wire.Pulse
+	if err := wire.Unmarshal(payload, &pulse); err != nil {
+		return err
+	}
+	h, s := c.hub, c.session
+	if pulse.Busy {
+		s.activeAt.Store(int64(h.now()))
+	}
+	h.mu.Lock()
+	if s.said = pulse.Worker; r.Op == wire.Beat {
+		h.mu.Unlock()
+		r.free()
+		return nil
+	}
+	if s.group != nil && c.waiting.Load() > 0 {
+		s.group.troubled = true
+	}
+	h.end(s, left)
+	h.mu.Unlock()
+	if err := c.send(wire.Header{Op: wire.Done, ID: r.ID}, nil, true); err != nil {
+		return err
+	}
+	return errBye
+}

@@ -1,0 +1,86 @@
+package hub
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/gradmesh/gradmesh/internal/status"
+	"github.com/gradmesh/gradmesh/internal/wire"
+)
+
+// A meter keeps the counts of status.Server.
+type meter struct {
+	traffic                                wire.Traffic
+	pushes, pulls, aggregation, pull       atomic.Int64
+	duplicates, dropped, deferred, refused atomic.Int64
+	remembered, maxLead                    atomic.Int64
+
+	mu            sync.Mutex
+	parked        int
+	since, waited time.Duration // since parked last changed; and before that, while it was not 0
+}
+
+func raise(most *atomic.Int64, to int64) {
+	for old := most.Load(); to > old && !most.CompareAndSwap(old, to); {
+		old = most.Load()
+	}
+}
+
+func (m *meter) sawLead(lead uint64) { raise(&m.maxLead, int64(lead)) }
+
+// park counts requests that start or stop waiting, and returns the time waited.
+func (m *meter) park(change int, now time.Duration) time.Duration {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if now = max(now, m.since); m.parked > 0 {
+		m.waited += now - m.since
+	}
+	m.parked, m.since = m.parked+change, now
+	return m.waited
+}
+
+func (m *meter) anyParked() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.parked > 0
+}
+
+func (h *Hub) report() status.Report {
+	m, now := &h.meter, h.now()
+	server := status.Server{
+		Uptime: now, MaxMemory: h.options.MaxMemory,
+		Buffered: h.memory.total.Load(), PeakBuffered: h.memory.peak.Load(), Remembered: m.remembered.Load(),
+		Received: m.traffic.Received.Load(), Sent: m.traffic.Sent.Load(), Pushes: m.pushes.Load(), Pulls: m.pulls.Load(),
+		Duplicates: m.duplicates.Load(), Dropped: m.dropped.Load(), Deferred: m.deferred.Load(), Refused: m.refused.Load(),
+		MaxLead:     uint64(m.maxLead.Load()),
+		Aggregation: time.Duration(m.aggregation.Load()), Pull: time.Duration(m.pull.Load()), Waiting: m.park(0, now),
+	}
+	server.Memory, server.Rows, server.Blocks = h.store.Usage()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	server.Clients, server.Parameters = h.clients(), len(h.byName)
+	workers := []status.Worker{}
+	for _, s := range slices.AppendSeq(slices.Clone(h.departed), maps.Values(h.sessions)) {
+		if s.Servers > 0 {
+			workers = append(workers, s.describe())
+		}
+	}
+	slices.SortStableFunc(workers, func(a, b status.Worker) int {
+		return cmp.Or(b.Workers-a.Workers, a.Rank-b.Rank, cmp.Compare(a.Name, b.Name))
+	})
+	return status.Report{Servers: []status.Server{server}, Workers: workers}
+}
+
+func (s *session) describe() status.Worker {
+	w := s.said
+	w.Name, w.Rank, w.Workers = s.Name, s.Rank, s.Team.Workers
+	w.State = [...]string{active: "active", left: "left", lost: "lost"}[s.state.Load()]
+	if s.state.Load() == active && s.conn == nil {
+		w.State = "disconnected"
+	}
+	return w
+}
