@@ -130,7 +130,7 @@ func (s *Server) serve(conn net.Conn) {
 	switch {
 	case err == nil:
 		s.hub.Serve(admitted)
-	case errors.Is(err, param.ErrDenied) || errors.Is(err, param.ErrProtocol) || errors.Is(err, param.ErrUnsupported):
+	case wire.IsVerdict(err):
 		s.logger.Warn("refused a connection", "from", conn.RemoteAddr(), "error", err)
 	}
 }

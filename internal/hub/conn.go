@@ -94,7 +94,7 @@ func (h *Hub) Serve(raw net.Conn) {
 	if c.session != nil {
 		err = c.converse(err)
 	}
-	if isRefusal(err) {
+	if wire.IsVerdict(err) {
 		h.options.Logger.Warn("refused a client", "from", raw.RemoteAddr(), "error", err)
 		h.meter.refused.Add(1)
 		_ = raw.SetDeadline(time.Now().Add(time.Second))
@@ -105,16 +105,6 @@ func (h *Hub) Serve(raw net.Conn) {
 	// Closing on unread bytes would reset the connection, and lose the last words.
 	_ = raw.SetDeadline(time.Now().Add(time.Second))
 	_, _ = io.Copy(io.Discard, raw)
-}
-
-// isRefusal tells our own reasons to end a connection from the network's.
-func isRefusal(err error) bool {
-	for _, kind := range []error{param.ErrProtocol, param.ErrLimit, param.ErrInvalid, param.ErrConflict, param.ErrUnavailable} {
-		if errors.Is(err, kind) {
-			return true
-		}
-	}
-	return false
 }
 
 // greet reads the Hello, and gives the connection its session.
@@ -154,7 +144,7 @@ func (c *conn) converse(err error) error {
 		err = c.next()
 	}
 	stop()
-	c.hub.detach(c, isRefusal(err))
+	c.hub.detach(c, wire.IsVerdict(err))
 	return err
 }
 

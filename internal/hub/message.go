@@ -55,7 +55,7 @@ func handle[M any](r *request, payload []byte, do func(*request, M) (ready bool)
 }
 
 func (c *conn) pulse(r *request, payload []byte) error {
-	var pulse wire.Pulse
+	var pulse wire.Bye
 	if err := wire.Unmarshal(payload, &pulse); err != nil {
 		return err
 	}
@@ -72,7 +72,11 @@ func (c *conn) pulse(r *request, payload []byte) error {
 	if s.group != nil && c.waiting.Load() > 0 {
 		s.group.troubled = true
 	}
-	h.end(s, left)
+	if pulse.Lost {
+		h.end(s, lost)
+	} else {
+		h.end(s, left)
+	}
 	h.mu.Unlock()
 	if err := c.send(wire.Header{Op: wire.Done, ID: r.ID}, nil, true); err != nil {
 		return err

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"errors"
+	"slices"
 	"strings"
 	"unicode"
 
@@ -13,6 +14,12 @@ var kinds = []error{
 	0: param.ErrUnavailable, 1: param.ErrInvalid, 2: param.ErrShape, 3: param.ErrRange, 4: param.ErrNonFinite,
 	5: param.ErrStep, 6: param.ErrConflict, 7: param.ErrNotFound, 8: param.ErrLimit, 9: param.ErrCorrupt,
 	10: param.ErrUnsupported, 11: param.ErrType, 12: param.ErrDenied, 13: param.ErrProtocol,
+}
+
+// IsVerdict reports whether an error is of one of our kinds: something that one
+// side has decided, as opposed to the network's failing. Trying again cannot cure it.
+func IsVerdict(err error) bool {
+	return slices.ContainsFunc(kinds, func(kind error) bool { return errors.Is(err, kind) })
 }
 
 const maxErrorBytes = 8 << 10

@@ -50,7 +50,7 @@ const (
 	OpFind    Op = 25
 	OpNames   Op = 26 // answered by the parameters' names, in order
 	OpLeave   Op = 27
-	OpBye     Op = 28 // with a Pulse
+	OpBye     Op = 28
 	OpStatus  Op = 29 // answered by a status.Report
 )
 

@@ -60,6 +60,12 @@ type Pulse struct {
 	Worker status.Worker `json:"worker"`
 }
 
+// Bye ends a session.
+type Bye struct {
+	Pulse
+	Lost bool `json:"lost,omitempty"` // it is not leaving as a worker that has finished
+}
+
 // A Claim asks the first server for the right to create parameters, which one
 // client has at a time. It is answered by a Grant, once that right is free or
 // the claim has become needless.

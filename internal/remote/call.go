@@ -1,0 +1,207 @@
+package remote
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/gradmesh/gradmesh/internal/grad"
+	"github.com/gradmesh/gradmesh/internal/link"
+	"github.com/gradmesh/gradmesh/internal/wire"
+)
+
+// A request is one frame, from when it is made until it is answered.
+type request struct {
+	wire.Header
+	call    *call
+	server  *server
+	payload wire.Payload
+
+	// Values go into dst: in order, or else to the given rows of it.
+	dst    []byte
+	places []int32
+	answer []byte // to any other request
+
+	// Guarded by the server's mu.
+	abandoned bool
+	waited    time.Duration
+}
+
+// A call is the requests that make up one operation. It ends when all have been
+// answered, though if it is cancelled its program hears sooner. A parameter's
+// calls are used again, with all their memory.
+type call struct {
+	parameter *parameter // nil unless it is a push or a pull
+	isPush    bool
+	requests  []*request
+	servers   uint64 // a bit for each that has a request
+	unwatch   func() bool
+
+	ids  idPlan
+	dst  []byte // of a pull of rows
+	sums []*grad.Sum
+	tree grad.Tree
+
+	mu         sync.Mutex
+	done       link.Done // nil once it has heard
+	unanswered int
+	err        error
+	waited     time.Duration
+}
+
+// add adds a request.
+func (c *call) add(s *server, head wire.Header) *request {
+	n := len(c.requests)
+	if n == cap(c.requests) {
+		c.requests = append(c.requests, nil)
+	}
+	if c.requests = c.requests[:n+1]; c.requests[n] == nil {
+		c.requests[n] = &request{call: c}
+	}
+	r := c.requests[n]
+	r.Header, r.server = head, s
+	c.servers |= 1 << s.hello.Server
+	return r
+}
+
+// newSum returns memory for a sum that lasts as long as the call.
+func (c *call) newSum() *grad.Sum {
+	n := len(c.sums)
+	if n == cap(c.sums) {
+		c.sums = append(c.sums, nil)
+	}
+	if c.sums = c.sums[:n+1]; c.sums[n] == nil {
+		c.sums[n] = new(grad.Sum)
+	}
+	return c.sums[n]
+}
+
+// reset empties the call, and lets go of the program's memory.
+func (c *call) reset() {
+	for _, r := range c.requests {
+		r.payload.Reset()
+		r.dst, r.places, r.waited = nil, nil, 0
+	}
+	c.requests, c.sums, c.servers, c.dst, c.err, c.waited = c.requests[:0], c.sums[:0], 0, nil, nil, 0
+}
+
+// arm readies a call that has all its requests, at least one, to be sent.
+func (c *call) arm(ctx context.Context, done link.Done) {
+	c.done, c.unanswered, c.unwatch = done, len(c.requests), nil
+	if ctx.Done() != nil {
+		c.unwatch = context.AfterFunc(ctx, func() { c.cancel(ctx.Err()) })
+	}
+}
+
+func (c *call) enqueue() {
+	for _, r := range c.requests {
+		r.server.enqueue(r)
+	}
+}
+
+// resolve notes a request's answer, and ends the call if that was the last.
+func (r *request) resolve(err error) {
+	c := r.call
+	c.mu.Lock()
+	if c.err == nil {
+		c.err = err
+	}
+	c.waited = max(c.waited, r.waited)
+	if c.unanswered--; c.unanswered > 0 {
+		c.mu.Unlock()
+		return
+	}
+	if c.err == nil && c.dst != nil {
+		c.ids.fillRepeats(c.dst, c.parameter.rowBytes)
+	}
+	done, err, waited := c.done, c.err, c.waited
+	c.done = nil
+	c.mu.Unlock()
+	// A call whose cancel has begun is left to it.
+	reusable := c.unwatch == nil || c.unwatch()
+	if c.parameter != nil {
+		c.parameter.retire(c, reusable)
+	}
+	if done != nil {
+		done.Finish(err, waited)
+	}
+}
+
+func (c *call) cancel(cause error) {
+	c.mu.Lock()
+	if c.unanswered == 0 {
+		c.mu.Unlock()
+		return
+	}
+	c.err = cause
+	c.mu.Unlock()
+	for _, r := range c.requests {
+		r.server.abandon(r)
+	}
+	c.mu.Lock()
+	done, waited := c.done, c.waited
+	c.done = nil
+	c.mu.Unlock()
+	if done != nil {
+		done.Finish(cause, waited)
+	}
+}
+
+// outcome is the link.Done of a call that is waited for here.
+type outcome chan error
+
+func (o outcome) Finish(err error, _ time.Duration) { o <- err }
+
+type unheard struct{}
+
+func (unheard) Finish(error, time.Duration) {}
+
+// run sends a call that needs no place in a parameter's order, and waits for it.
+func (c *call) run(ctx context.Context) error {
+	if err := ctx.Err(); err != nil || len(c.requests) == 0 {
+		return err
+	}
+	ended := make(outcome, 1)
+	c.send(ctx, ended)
+	return <-ended
+}
+
+// post is run for a call that tidies up, however its caller's context has
+// ended. It does not wait, but a server acts on it before any later call.
+func (c *call) post() { c.send(context.Background(), unheard{}) }
+
+func (c *call) send(ctx context.Context, done link.Done) {
+	c.arm(ctx, done)
+	c.enqueue()
+	for _, r := range c.requests {
+		r.server.link.calls.Add(1)
+		r.server.wakeWriter()
+	}
+}
+
+func broadcast(servers []*server, op wire.Op, message any) *call {
+	c, text := new(call), wire.Marshal(message)
+	for _, s := range servers {
+		c.add(s, wire.Header{Op: op}).payload.Raw(text)
+	}
+	return c
+}
+
+// tellEach sends a message to some servers, and waits until they have acted on it.
+func tellEach(ctx context.Context, servers []*server, op wire.Op, message any) error {
+	return broadcast(servers, op, message).run(ctx)
+}
+
+// askEach is tellEach for a message that has an answer.
+func askEach[A any](ctx context.Context, servers []*server, op wire.Op, message any) ([]A, error) {
+	c, answers := broadcast(servers, op, message), make([]A, len(servers))
+	if err := c.run(ctx); err != nil {
+		return nil, err
+	}
+	for i, r := range c.requests {
+		if err := wire.Unmarshal(r.answer, &answers[i]); err != nil {
+			return nil, r.server.named(err)
+		}
+	}
+	return answers, nil
+}

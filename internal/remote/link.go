@@ -1,0 +1,159 @@
+// Package remote is the link to servers. It cuts calls into frames for the
+// servers that hold their blocks and rows, keeps each parameter's calls in
+// order, and sends again what a cut connection has left unanswered. Package hub
+// is the other end.
+//
+// Its locks, from the outside in: a parameter's mu, then a server's mu.
+package remote
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/gradmesh/gradmesh/internal/link"
+	"github.com/gradmesh/gradmesh/internal/param"
+	"github.com/gradmesh/gradmesh/internal/status"
+	"github.com/gradmesh/gradmesh/internal/step"
+	"github.com/gradmesh/gradmesh/internal/wire"
+)
+
+// The values of Options.Staleness that are not a bound.
+const (
+	Sync  = wire.Sync
+	Async = wire.Async
+)
+
+// Options are a client's settings, checked and with their defaults filled in.
+type Options struct {
+	Lanes, Workers, Rank, Threads int
+	Staleness                     int
+	MaxAge                        uint64
+	Timeout                       time.Duration
+	Security                      wire.Security
+	// Describe tells the servers how the client's time has gone.
+	Describe func() status.Worker
+}
+
+// A Link implements link.Link.
+type Link struct {
+	options Options
+	runs    []step.Lanes // this worker's lanes
+	servers []*server
+	traffic wire.Traffic
+	calls   atomic.Int64 // started so far
+
+	ctx     context.Context // ends at Close
+	stop    context.CancelFunc
+	closing atomic.Bool
+	tasks   sync.WaitGroup
+
+	reading sync.Mutex // a server lists one table's ids at a time
+	registry
+}
+
+// Open joins the servers, waiting for those that are not up yet.
+func Open(ctx context.Context, addresses []string, o Options) (link.Link, error) {
+	l, err := open(ctx, addresses, o, len(addresses))
+	if err != nil {
+		return nil, err
+	}
+	return l, nil
+}
+
+// open starts a session on each server. With servers 0 it only watches.
+func open(ctx context.Context, addresses []string, o Options, servers int) (*Link, error) {
+	if len(addresses) > wire.MaxServers || o.Workers > wire.MaxWorkers {
+		return nil, fmt.Errorf("%w: %d servers and %d workers; the most are %d and %d",
+			param.ErrLimit, len(addresses), o.Workers, wire.MaxServers, wire.MaxWorkers)
+	}
+	lanes := step.Lanes{End: o.Lanes}
+	if o.Staleness == Sync {
+		lanes = step.Deal(o.Lanes, o.Workers, o.Rank)
+	}
+	l := &Link{options: o, runs: lanes.Runs(), registry: newRegistry()}
+	l.ctx, l.stop = context.WithCancel(context.Background())
+	host, _ := os.Hostname() // it only serves to tell people who is who
+	joining, ctx := errgroup.WithContext(ctx)
+	for i, address := range addresses {
+		s := newServer(l, address, wire.Hello{
+			Session: rand.Text(), Name: fmt.Sprintf("%s:%d", host, os.Getpid()), Server: min(i, max(0, servers-1)), Servers: servers,
+			Team: wire.Team{Workers: o.Workers, Lanes: o.Lanes, Staleness: o.Staleness}, Rank: o.Rank, MaxAge: o.MaxAge, Timeout: o.Timeout,
+		})
+		l.servers = append(l.servers, s)
+		joining.Go(func() error { return s.start(ctx) })
+	}
+	if err := joining.Wait(); err != nil {
+		return nil, errors.Join(err, l.Close())
+	}
+	return l, nil
+}
+
+// Status asks servers how they are doing, and takes no part in their work.
+func Status(ctx context.Context, addresses []string, o Options) (all status.Report, err error) {
+	l, err := open(ctx, addresses, Options{Lanes: 1, Workers: 1, Timeout: o.Timeout, Security: o.Security}, 0)
+	if err != nil {
+		return all, err
+	}
+	defer l.Close()
+	reports, err := askEach[status.Report](ctx, l.servers, wire.OpStatus, nil)
+	if err != nil {
+		return all, err
+	}
+	all.Workers = reports[0].Workers // each server hears the same from them
+	for i, r := range reports {
+		for _, s := range r.Servers {
+			s.Address = addresses[i]
+			all.Servers = append(all.Servers, s)
+		}
+	}
+	return all, nil
+}
+
+// Leave implements link.Link.
+func (l *Link) Leave(ctx context.Context, wait bool) error {
+	return tellEach(ctx, l.servers, wire.OpLeave, wire.Leave{Wait: wait})
+}
+
+// Traffic implements link.Link.
+func (l *Link) Traffic() (sent, received int64) {
+	return l.traffic.Sent.Load(), l.traffic.Received.Load()
+}
+
+func (l *Link) pulse(busy bool) wire.Pulse {
+	p := wire.Pulse{Busy: busy}
+	if l.options.Describe != nil {
+		p.Worker = l.options.Describe()
+	}
+	p.Worker.Sent, p.Worker.Received = l.Traffic()
+	return p
+}
+
+// byeTimeout is how long Close tries to reach a server. One that misses the
+// goodbye takes the client for lost, and tells the other workers so.
+const byeTimeout = 5 * time.Second
+
+// Close implements link.Link.
+func (l *Link) Close() error {
+	if l.closing.Swap(true) {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), min(byeTimeout, l.options.Timeout))
+	defer cancel()
+	bye := wire.Bye{Pulse: l.pulse(false)}
+	for _, s := range l.servers {
+		// The others must not go on without this worker on some servers only.
+		bye.Lost = bye.Lost || s.hasFailed()
+	}
+	_ = tellEach(ctx, l.servers, wire.OpBye, bye)
+	l.stop()
+	l.tasks.Wait()
+	return nil
+}

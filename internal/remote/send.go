@@ -1,0 +1,134 @@
+package remote
+
+import (
+	"context"
+	"errors"
+
+	"github.com/gradmesh/gradmesh/internal/wire"
+)
+
+// enqueue adds a request to those that wait for the connection.
+func (s *server) enqueue(r *request) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.failure != nil {
+		go r.resolve(s.failure) // the caller holds the lock that ending a call takes
+		return
+	}
+	s.lastID++
+	r.ID, r.Length = s.lastID, r.payload.Len()
+	s.backlog += wire.HeaderBytes + r.Length
+	s.queue.Add(r)
+}
+
+// inlineBytes is a backlog so small that the socket takes it without waiting.
+// The program's own goroutine then writes it, which saves waking another.
+const inlineBytes = 32 << 10
+
+// kick has the queue sent. With inline, the caller may be the one to do it.
+func (s *server) kick(inline bool) {
+	s.mu.Lock()
+	if inline {
+		s.pump(inlineBytes)
+	}
+	more := s.hasWork() && !s.writing
+	s.mu.Unlock()
+	if more {
+		s.wakeWriter()
+	}
+}
+
+func (s *server) hasWork() bool { return s.conn != nil && (s.queue.Len() > 0 || s.beat != nil) }
+
+func (s *server) wakeWriter() {
+	select {
+	case s.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (s *server) write(ctx context.Context) {
+	for {
+		s.mu.Lock()
+		s.pump(1 << 62)
+		s.mu.Unlock()
+		select {
+		case <-s.wake:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// pump sends what is queued, while the backlog is within a limit, unless
+// another goroutine is doing so. The caller holds s.mu.
+func (s *server) pump(most int) {
+	if s.writing {
+		return
+	}
+	s.writing = true
+	conn, err := s.conn, error(nil)
+	for unflushed := false; err == nil; {
+		if s.hasWork() && s.backlog <= most {
+			err, unflushed = s.sendNext(conn), true
+		} else if unflushed {
+			s.mu.Unlock()
+			err, unflushed = conn.Flush(), false
+			s.mu.Lock()
+		} else {
+			break
+		}
+	}
+	if err != nil {
+		conn.Close() // the reader notices
+	}
+	s.writing = false
+	s.idle.Broadcast()
+}
+
+var cancelled = wire.EncodeError(errors.New("it was cancelled"))
+
+// sendNext sends one frame, letting go of s.mu meanwhile.
+func (s *server) sendNext(conn *wire.Conn) error {
+	if beat := s.beat; beat != nil {
+		s.beat = nil
+		s.mu.Unlock()
+		defer s.mu.Lock()
+		return conn.SendBytes(wire.Header{Op: wire.Beat}, beat)
+	}
+	r := s.queue.Take()
+	head := r.Header
+	if r.abandoned && r.Op != wire.Push {
+		s.backlog -= wire.HeaderBytes + r.Length
+		s.mu.Unlock()
+		defer s.mu.Lock()
+		r.resolve(nil) // its call has its error
+		return nil
+	}
+	if s.flight[r.ID] = r; r.abandoned {
+		// The push keeps its number, and its place in its step, if only to fail it.
+		s.mu.Unlock()
+		defer s.mu.Lock()
+		head.Flags = wire.Refusal
+		return conn.SendBytes(head, cancelled)
+	}
+	s.sending = r
+	s.mu.Unlock()
+	err := conn.Send(head, &r.payload)
+	s.mu.Lock()
+	s.sending = nil
+	s.idle.Broadcast()
+	return err
+}
+
+// abandon returns once a request will not touch its program's memory again.
+func (s *server) abandon(r *request) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	r.abandoned = true
+	for s.sending == r || s.receiving == r {
+		// Half a frame cannot be taken back. The other requests go on the next connection.
+		s.conn.Close()
+		s.idle.Wait()
+	}
+}

@@ -1,0 +1,202 @@
+package remote
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/gradmesh/gradmesh/internal/param"
+	"github.com/gradmesh/gradmesh/internal/wire"
+)
+
+// A server is the session with one, over connections that come and go.
+type server struct {
+	link    *Link
+	address string
+	hello   wire.Hello
+
+	mu      sync.Mutex
+	conn    *wire.Conn // nil between connections
+	failure error      // why the session is over, if it is
+	lastID  uint64
+	queue   wire.Queue[*request]
+	flight  map[uint64]*request // sent on conn, and not answered
+	backlog int                 // payload bytes in queue and flight
+	beat    []byte              // a pulse to send first
+
+	// Only one goroutine writes at a time. While a request is being sent or
+	// received, its program's memory is in use outside the lock.
+	writing            bool
+	sending, receiving *request
+	idle               sync.Cond // one of those three has been cleared
+	wake               chan struct{}
+
+	heard   atomic.Bool // a frame has come on conn
+	scratch []byte      // the reader's
+}
+
+func newServer(l *Link, address string, hello wire.Hello) *server {
+	s := &server{link: l, address: address, hello: hello, flight: map[uint64]*request{}, wake: make(chan struct{}, 1)}
+	s.idle.L = &s.mu
+	return s
+}
+
+func (s *server) named(err error) error { return fmt.Errorf("server %s: %w", s.address, err) }
+
+// start makes the first connection, and leaves a goroutine to keep the session up.
+func (s *server) start(ctx context.Context) error {
+	conn, err := s.connect(ctx, time.Now())
+	if err != nil {
+		s.fail(err)
+		return err
+	}
+	s.hello.Resume = true
+	s.link.tasks.Go(func() {
+		ctx, heardAt := s.link.ctx, time.Now()
+		for err == nil {
+			if err = s.serve(conn, &heardAt); wire.IsVerdict(err) {
+				err = s.named(err)
+			} else {
+				conn, err = s.connect(ctx, heardAt)
+			}
+		}
+		if ctx.Err() != nil {
+			err = param.ErrClosed
+		}
+		s.fail(err)
+	})
+	return nil
+}
+
+// connect tries until the server has been out of reach for the time-out.
+func (s *server) connect(ctx context.Context, heardAt time.Time) (*wire.Conn, error) {
+	const leastTry, longestPause = time.Second, 200 * time.Millisecond
+	timeout, closingTries := s.hello.Timeout, 0
+	for pause := time.Millisecond; ; pause = min(2*pause, longestPause) {
+		try, cancel := context.WithTimeout(ctx, max(leastTry, timeout-time.Since(heardAt)))
+		conn, err := s.greet(try)
+		if cancel(); s.link.closing.Load() {
+			closingTries++ // a goodbye is not worth a long wait
+		}
+		switch {
+		case err == nil && time.Since(heardAt) > 2*max(timeout, leastTry):
+			conn.Close()
+			return nil, s.named(fmt.Errorf("%w: every connection for %v was cut before an answer came", param.ErrUnavailable, timeout))
+		case err == nil:
+			return conn, nil
+		case ctx.Err() != nil:
+			return nil, ctx.Err()
+		case wire.IsVerdict(err):
+			return nil, s.named(err)
+		case time.Since(heardAt) >= timeout || closingTries > 6:
+			// The cause is only text: a time-out of ours is not the caller's context ending.
+			return nil, s.named(fmt.Errorf("%w: out of reach for %v: %s", param.ErrUnavailable, timeout, err.Error()))
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (s *server) greet(ctx context.Context) (*wire.Conn, error) {
+	raw, err := wire.Dial(ctx, s.address, s.link.options.Security)
+	if err != nil {
+		return nil, err
+	}
+	conn := wire.NewConn(raw, &s.link.traffic)
+	defer context.AfterFunc(ctx, conn.Close)()
+	var head wire.Header
+	if err = conn.SendBytes(wire.Header{Op: wire.OpHello}, wire.Marshal(s.hello)); err == nil {
+		err = conn.Flush()
+	}
+	if err == nil {
+		err = conn.Next(&head)
+	}
+	if err == nil && (head.Op != wire.Done || head.Length > 0) {
+		err = s.readVerdict(conn, &head)
+	}
+	if err != nil {
+		conn.Close()
+		return nil, err
+	}
+	return conn, nil
+}
+
+// serve uses a connection until it ends, and queues again what it left
+// unanswered. It moves heardAt to when the server was last known to be alive.
+func (s *server) serve(conn *wire.Conn, heardAt *time.Time) error {
+	ctx, cut := context.WithCancel(s.link.ctx)
+	context.AfterFunc(ctx, conn.Close)
+	s.mu.Lock()
+	s.conn = conn
+	s.mu.Unlock()
+	s.heard.Store(false)
+	var tasks sync.WaitGroup
+	var silence time.Duration
+	tasks.Go(func() { s.write(ctx) })
+	tasks.Go(func() { silence = s.watch(ctx, conn) })
+
+	err := s.read(conn)
+	cut()
+	if tasks.Wait(); s.heard.Load() {
+		*heardAt = time.Now().Add(-silence)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for s.conn = nil; s.writing; {
+		s.idle.Wait()
+	}
+	for _, r := range s.flight {
+		s.queue.Add(r)
+	}
+	clear(s.flight)
+	return err
+}
+
+// watch has pulses sent, and closes a connection on which nothing arrives. It
+// returns for how long nothing had.
+func (s *server) watch(ctx context.Context, conn *wire.Conn) (silence time.Duration) {
+	interval := wire.BeatInterval(s.hello.Timeout)
+	tick := time.NewTicker(interval)
+	defer tick.Stop()
+	var reads, calls int64
+	for {
+		select {
+		case <-tick.C:
+		case <-ctx.Done():
+			return silence
+		}
+		if silence += interval; conn.Reads() != reads {
+			reads, silence = conn.Reads(), 0
+		} else if silence >= s.hello.Timeout/2 {
+			conn.Close()
+		}
+		now := s.link.calls.Load()
+		beat := wire.Marshal(s.link.pulse(now != calls))
+		s.mu.Lock()
+		s.beat, calls = beat, now
+		s.mu.Unlock()
+		s.wakeWriter()
+	}
+}
+
+// fail ends the session, and every request with it.
+func (s *server) fail(err error) {
+	s.mu.Lock()
+	s.failure = err
+	queue := s.queue
+	s.queue = wire.Queue[*request]{}
+	s.mu.Unlock()
+	for queue.Len() > 0 {
+		queue.Take().resolve(err)
+	}
+}
+
+func (s *server) hasFailed() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.failure != nil
+}

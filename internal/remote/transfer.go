@@ -1,0 +1,102 @@
+package remote
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/gradmesh/gradmesh/internal/param"
+	"github.com/gradmesh/gradmesh/internal/update"
+	"github.com/gradmesh/gradmesh/internal/wire"
+)
+
+// A piece is one server's part of a stretch that is saved or loaded.
+type piece struct {
+	param.Block
+	unit   int
+	places []int32 // of a table's rows in the stretch
+}
+
+// transfer does a Read or a Write of a stretch, wherever its parts are.
+func (p *parameter) transfer(ctx context.Context, op wire.Op, b *param.Block) error {
+	pieces := p.cutRows
+	if p.rowBytes == 0 {
+		pieces = p.cutValues
+	}
+	c, parts := new(call), pieces(b)
+	for i := range parts {
+		part := &parts[i]
+		for k, a := range part.Arrays {
+			if op == wire.Write && part.places != nil {
+				gather(a, b.Arrays[k], part.places, len(a)/len(part.places))
+			}
+		}
+		p.request(c, part.unit, wire.Header{Op: op}).payload.AddBlock(op, &part.Block)
+	}
+	if err := c.run(ctx); err != nil || op == wire.Write {
+		return err
+	}
+	for i, part := range parts {
+		r := c.requests[i]
+		for k, a := range part.Arrays {
+			if len(r.answer) < len(a) {
+				return r.server.named(fmt.Errorf("%w: a block is cut short", param.ErrProtocol))
+			} else if part.places != nil {
+				scatter(b.Arrays[k], r.answer, part.places, len(a)/len(part.places))
+			} else {
+				copy(a, r.answer)
+			}
+			r.answer = r.answer[len(a):]
+		}
+	}
+	return nil
+}
+
+// cutValues cuts a tensor's stretch at its blocks. The pieces share its memory.
+func (p *parameter) cutValues(b *param.Block) (pieces []piece) {
+	slots, size := update.SlotsOf(p.record.Optimizer), p.record.Type.Size()
+	for from := b.From; from < b.To; {
+		block := p.cut.BlockAt(from)
+		_, to := p.cut.Span(block)
+		part := piece{Block: param.Block{From: from, To: min(to, b.To)}, unit: block}
+		for k, a := range b.Arrays {
+			per := 1
+			if k > 0 && slots[k-1].PerRow {
+				per = p.record.Dim()
+			}
+			part.Arrays = append(part.Arrays, a[(part.From/per-b.From/per)*size:(part.To/per-b.From/per)*size])
+		}
+		pieces, from = append(pieces, part), part.To
+	}
+	return pieces
+}
+
+// cutRows deals a table's stretch to the servers. The pieces have arrays of their own.
+func (p *parameter) cutRows(b *param.Block) (pieces []piece) {
+	ids := b.IDs
+	if dim := p.record.Dim(); p.record.Bound() > 0 {
+		ids = nil
+		for id := b.From / dim; id < b.To/dim; id++ {
+			ids = append(ids, uint64(id))
+		}
+	}
+	var plan idPlan
+	plan.fill(ids, len(p.handles))
+	for server, share := range plan.shares {
+		if len(share.ids) == 0 {
+			continue
+		}
+		part := piece{Block: param.Block{IDs: share.ids}, unit: server, places: share.places}
+		for _, a := range b.Arrays {
+			part.Arrays = append(part.Arrays, make([]byte, len(a)/len(ids)*len(share.ids)))
+		}
+		pieces = append(pieces, part)
+	}
+	return pieces
+}
+
+// gather is the reverse of scatter.
+func gather(rows, src []byte, places []int32, rowBytes int) {
+	for i, place := range places {
+		copy(rows[i*rowBytes:][:rowBytes], src[int(place)*rowBytes:])
+	}
+}
