@@ -43,8 +43,8 @@ type push struct {
 
 // An openStep gathers the client's lanes of a parameter's next step.
 type openStep struct {
-	// shared is set if other workers take the step too. A refused push then
-	// fails it for everybody, instead of leaving it open.
+	// shared is set if other workers wait for the step. A refused push then
+	// ends it, instead of leaving it open.
 	shared bool
 
 	// mu is also held across link.Push, which keeps the steps in order.

@@ -11,27 +11,50 @@ import (
 	"github.com/gradmesh/gradmesh/internal/embedded"
 	"github.com/gradmesh/gradmesh/internal/link"
 	"github.com/gradmesh/gradmesh/internal/param"
+	"github.com/gradmesh/gradmesh/internal/remote"
+	"github.com/gradmesh/gradmesh/internal/wire"
 )
 
 // openLink connects to a target, with resolved options.
-func openLink(_ context.Context, target string, o Options, _ func() WorkerStatus) (link.Link, error) {
+func openLink(ctx context.Context, target string, o Options, describe func() WorkerStatus) (link.Link, error) {
 	if target == "" {
 		if o.Workers > 1 {
 			return nil, fmt.Errorf("%w: workers is %d, but an embedded store has one; name some servers", ErrInvalid, o.Workers)
 		}
 		return embedded.New(o.Threads), nil
 	}
-	if _, err := parseTarget(target); err != nil {
+	addresses, r, err := remoteOf(target, o)
+	if err != nil {
 		return nil, err
 	}
-	return nil, ErrUnsupported
+	r.Describe = describe
+	return remote.Open(ctx, addresses, r)
 }
 
-func readStatus(_ context.Context, target string, _ Options) (Status, error) {
-	if _, err := parseTarget(target); err != nil {
+func readStatus(ctx context.Context, target string, o Options) (Status, error) {
+	addresses, r, err := remoteOf(target, o)
+	if err != nil {
 		return Status{}, err
 	}
-	return Status{}, ErrUnsupported
+	return remote.Status(ctx, addresses, r)
+}
+
+// remoteOf returns a target's servers, and the options for reaching them.
+func remoteOf(target string, o Options) ([]string, remote.Options, error) {
+	r := remote.Options{
+		Lanes: o.Lanes, Workers: o.Workers, Rank: o.Rank, Threads: o.Threads, Staleness: remote.Sync,
+		MaxAge: uint64(o.MaxAge), Timeout: o.Timeout, Security: wire.Security{Token: o.Token, TLS: o.TLS},
+	}
+	if n, ok := o.Consistency.bound(); ok {
+		r.Staleness = n
+	} else if o.Consistency == Async {
+		r.Staleness = remote.Async
+	}
+	addresses, err := parseTarget(target)
+	if err == nil && o.Token == "" {
+		r.Security.Token, err = wire.TokenFromEnvironment()
+	}
+	return addresses, r, err
 }
 
 func parseTarget(target string) ([]string, error) {

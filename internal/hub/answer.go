@@ -74,8 +74,9 @@ func (c *conn) nextReleased() *request {
 }
 
 // watch cuts the connection once its client has neither sent nor read anything
-// for half its time-out.
+// for half its time-out. One that stalls on memory which others need gets less.
 func (c *conn) watch() {
+	const hogging = 2 * time.Second
 	tick := time.NewTicker(wire.BeatInterval(c.session.Timeout))
 	defer tick.Stop()
 	for progress, since := int64(-1), c.hub.now(); ; {
@@ -86,7 +87,7 @@ func (c *conn) watch() {
 		}
 		if now := c.wire.Reads() + c.answers.Load(); now != progress || c.working.Load() > 0 {
 			progress, since = now, c.hub.now()
-		} else if c.hub.now()-since > c.session.Timeout/2 {
+		} else if still := c.hub.now() - since; still > c.session.Timeout/2 || still > hogging && c.midFrame.Load() > 0 && c.hub.memory.queued.Load() > 0 {
 			c.cut()
 		}
 	}
@@ -108,6 +109,8 @@ func (c *conn) reply(r *request) error {
 	if r.err != nil {
 		head.Op, r.answer = wire.Failed, wire.EncodeError(explain(r.err))
 	}
+	c.midFrame.Add(1)
+	defer c.midFrame.Add(-1)
 	return c.send(head, r.answer, false)
 }
 

@@ -42,7 +42,7 @@ type conn struct {
 
 	waiting atomic.Int64 // requests that are parked or released
 	// What tells a silent client from one that the server keeps waiting.
-	working, answers atomic.Int64
+	working, answers, midFrame atomic.Int64
 }
 
 // A request is a frame that has not been answered yet.
@@ -176,7 +176,9 @@ func (c *conn) next() error {
 		return err
 	}
 	defer m.incoming.give(frame)
-	if err := c.wire.Read(frame.bytes); err != nil {
+	c.midFrame.Add(1)
+	err = c.wire.Read(frame.bytes)
+	if c.midFrame.Add(-1); err != nil {
 		return err
 	}
 	if r.Op >= wire.Push && r.Op <= wire.ListIDs {

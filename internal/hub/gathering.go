@@ -9,6 +9,7 @@ import (
 	"github.com/gradmesh/gradmesh/internal/grad"
 	"github.com/gradmesh/gradmesh/internal/param"
 	"github.com/gradmesh/gradmesh/internal/step"
+	"github.com/gradmesh/gradmesh/internal/wire"
 )
 
 // A gathering is the partials of a step.
@@ -17,6 +18,7 @@ type gathering struct {
 	holdings  []*holding              // behind each leaf
 	mode      param.Mode
 	rateScale float64
+	weighty   bool // some leaf has weight, and so has set rateScale
 	tree      grad.Tree
 }
 
@@ -24,15 +26,21 @@ type gathering struct {
 // keep they are copied; else the step must end while the frame lasts.
 func (g *gathering) add(u *unit, r *request, lanes step.Lanes, keep bool) error {
 	scale := cmp.Or(r.RateScale, 1)
+	// A worker that has nothing to say need not know the step's rate.
+	weighty := slices.ContainsFunc(r.conn.partials, func(p wire.Partial) bool { return p.Weight != 0 })
 	switch {
 	case !isScale(scale):
 		return fmt.Errorf("%w: rate scale is %v; want a finite number, 0 or more", param.ErrInvalid, scale)
 	case len(g.leaves) == 0:
-		g.mode, g.rateScale = r.Mode, scale
-	case scale != g.rateScale:
-		return fmt.Errorf("%w: rate scale is %v, but lane %d has %v", param.ErrConflict, scale, g.leaves[0].FirstLane, g.rateScale)
+		g.mode, g.rateScale, g.weighty = r.Mode, scale, weighty
 	case r.Mode != g.mode:
 		return fmt.Errorf("%w: some workers send values to be averaged, and others gradients", param.ErrConflict)
+	case weighty && g.weighty && scale != g.rateScale:
+		return fmt.Errorf("%w: rate scale is %v, but another worker has %v", param.ErrConflict, scale, g.rateScale)
+	case weighty:
+		g.rateScale, g.weighty = scale, true
+	case !g.weighty:
+		g.rateScale = max(g.rateScale, scale)
 	}
 	for i := range r.conn.partials {
 		p, bytes := &r.conn.partials[i], 0

@@ -25,6 +25,7 @@ type memory struct {
 	maxFrame           int
 
 	held, total, peak atomic.Int64
+	queued            atomic.Int64 // frames that wait for a budget
 }
 
 func (m *memory) setLimits(maxMemory int64) {
@@ -62,8 +63,12 @@ const smallBytes = 16 << 10
 
 func (b *budget) take(ctx context.Context, bytes int) (*buffer, error) {
 	if bytes > smallBytes {
-		if err := b.free.Acquire(ctx, min(int64(bytes), b.size)); err != nil {
-			return nil, err
+		if n := min(int64(bytes), b.size); !b.free.TryAcquire(n) {
+			b.memory.queued.Add(1)
+			defer b.memory.queued.Add(-1)
+			if err := b.free.Acquire(ctx, n); err != nil {
+				return nil, err
+			}
 		}
 		b.memory.count(bytes)
 	}

@@ -97,7 +97,7 @@ func (u *unit) push(r *request, payload []byte, now time.Duration) (ready bool, 
 		meter.duplicates.Add(1)
 	case r.Seq != t.seq+1 || t.pending:
 		return false, fmt.Errorf("%w: push %d came after push %d", param.ErrProtocol, r.Seq, t.seq)
-	case st != nil && r.err == nil && !u.admits(st, t.session.Rank, len(payload)):
+	case st != nil && !u.admits(st, t.session.Rank, len(payload), r.err != nil):
 		r.again = true
 		meter.deferred.Add(1)
 	default:
@@ -119,13 +119,13 @@ func (u *unit) push(r *request, payload []byte, now time.Duration) (ready bool, 
 }
 
 // admits reports whether a worker's next push can be taken in now.
-func (u *unit) admits(st *steps, rank, bytes int) bool {
+func (u *unit) admits(st *steps, rank, bytes int, refused bool) bool {
 	if st.group.Staleness != wire.Sync {
 		return st.withinBound(rank, st.clocks.Slowest())
 	}
 	// The lowest missing worker always gets in, and its partials join those
 	// before it. So a step closes however little room there is.
-	return st.clocks.Late(rank) || st.clocks.FirstMissing(0) == rank || u.hub.memory.canHold(bytes)
+	return refused || st.clocks.Late(rank) || st.clocks.FirstMissing(0) == rank || u.hub.memory.canHold(bytes)
 }
 
 func (st *steps) withinBound(rank int, slowest uint64) bool {
@@ -150,7 +150,9 @@ func (u *unit) applyAlone(st *steps, r *request) {
 	}
 	if t.err != nil {
 		meter.refused.Add(1)
-	} else if st != nil {
+	}
+	// A refused push counts too, or a worker's parameters would drift apart.
+	if st != nil {
 		meter.sawLead(st.clocks.Lead(s.Rank, st.clocks.Slowest()))
 		st.clocks.Tick(s.Rank)
 	}
@@ -266,6 +268,7 @@ func (u *unit) expire(now time.Duration) {
 		if err != nil {
 			if r.err, t.waitingSince = err, 0; r.Op == wire.Push && r.again {
 				t.seq, t.err = r.Seq, err
+				st.clocks.Tick(s.Rank)
 			}
 		}
 	}
