@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"bytes"
 	"fmt"
 	"math"
 
@@ -72,7 +73,7 @@ func (p *parser) word() uint64 {
 func (p *parser) section(itemBytes uint64) []byte {
 	n := p.word()
 	padded := n + -n&(wordBytes-1)
-	if n > MaxPayloadBytes || padded > uint64(len(p.rest)) || n%itemBytes != 0 {
+	if n > MaxPayloadBytes || padded > uint64(len(p.rest)) || n%itemBytes != 0 || !bytes.HasPrefix(padding[:], p.rest[n:padded]) {
 		p.fail()
 		return nil
 	}

@@ -1,0 +1,185 @@
+package wire
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net"
+	"slices"
+	"testing"
+
+	"github.com/gradmesh/gradmesh/internal/param"
+)
+
+// A tape is a connection that reads back what was written to it.
+type tape struct {
+	net.Conn
+	buffer bytes.Buffer
+}
+
+func (t *tape) Read(b []byte) (int, error)  { return t.buffer.Read(b) }
+func (t *tape) Write(b []byte) (int, error) { return t.buffer.Write(b) }
+
+func playing(b []byte) (*Conn, *tape) {
+	t := new(tape)
+	t.buffer.Write(b)
+	return NewConn(t, new(Traffic)), t
+}
+
+func encodeFrame(h Header, p *Payload) []byte {
+	c, t := playing(nil)
+	if err := errors.Join(c.Send(h, p), c.Flush()); err != nil {
+		panic(err)
+	}
+	return t.buffer.Bytes()
+}
+
+func TestAFrameHasTheseBytes(t *testing.T) {
+	var p Payload
+	p.AddPartial(&Partial{FirstLane: 4, Weight: 1, IDs: []uint64{9}, Values: param.Bytes([]float32{2})})
+	got := encodeFrame(Header{Op: Push, Flags: WantValues, Mode: param.Move, ID: 3, Param: 5, Block: 6, Seq: 7, Priority: -1, RateScale: 2}, &p)
+	const want = "30000000" + "0a010100" + "0300000000000000" + "0500000006000000" + "0700000000000000" + "ffffffffffffffff" + "0000000000000040" +
+		"040000000000803f" + "0800000000000000" + "0900000000000000" + "0400000000000000" + "0000004000000000" + "0000000000000000"
+	if fmt.Sprintf("%x", got) != want {
+		t.Errorf("got  %x\nwant %s", got, want)
+	}
+}
+
+func TestFramesOfAnySizeArriveWholeAndInOrder(t *testing.T) {
+	r := rand.New(rand.NewPCG(1, 1))
+	c, _ := playing(nil)
+	var sent [][]byte
+	for i := range 300 {
+		var p Payload
+		var whole []byte
+		for range r.IntN(6) {
+			piece := bytes.Repeat([]byte{byte(r.Int())}, r.IntN(1<<r.IntN(17)))
+			p.Raw(piece)
+			whole = append(whole, piece...)
+		}
+		if err := c.Send(Header{Op: Done, ID: uint64(i)}, &p); err != nil {
+			t.Fatal(err)
+		}
+		for _, piece := range p.pieces {
+			clear(piece) // Send has no more use for it
+		}
+		sent = append(sent, whole)
+	}
+	if err := c.Flush(); err != nil {
+		t.Fatal(err)
+	}
+	for i, want := range sent {
+		var h Header
+		err := c.Next(&h)
+		got := make([]byte, h.Length)
+		if err = errors.Join(err, c.Read(got)); err != nil || h.ID != uint64(i) || !bytes.Equal(got, want) {
+			t.Fatalf("frame %d came as frame %d of %d bytes, not %d: %v", i, h.ID, len(got), len(want), err)
+		}
+	}
+	if c.traffic.Sent.Load() != c.traffic.Received.Load() {
+		t.Errorf("sent %d bytes and received %d", c.traffic.Sent.Load(), c.traffic.Received.Load())
+	}
+}
+
+func TestAFramePastTheLimitIsRefusedByItsHeader(t *testing.T) {
+	for _, h := range []Header{{Op: Push, Length: MaxPayloadBytes + 1}, {Op: OpHello, Length: MaxMessageBytes + 1}} {
+		c, _ := playing(h.Append(nil))
+		if err := c.Next(new(Header)); !errors.Is(err, param.ErrLimit) {
+			t.Errorf("op %d: got %v", h.Op, err)
+		}
+	}
+}
+
+func TestEveryKindOfErrorSurvivesTheWire(t *testing.T) {
+	for _, kind := range kinds {
+		got := DecodeError(EncodeError(fmt.Errorf("push \x1b[2J: %w", kind)))
+		if !errors.Is(got, kind) || got.Error() != "push  [2J: "+kind.Error() {
+			t.Errorf("%q came as %q", kind, got)
+		}
+	}
+}
+
+// FuzzFrames requires that any bytes are either refused with a typed error, or
+// are frames that would be written in the same way.
+func FuzzFrames(f *testing.F) {
+	var push, pull, read, write, text Payload
+	push.AddPartial(&Partial{Weight: 1, IDs: []uint64{1, 2}, Values: make([]byte, 12), Counts: []float32{1, 1}})
+	push.AddPartial(&Partial{FirstLane: 2, Values: make([]byte, 8)})
+	pull.Raw(make([]byte, 16))
+	block := &param.Block{From: 1, To: 2, IDs: []uint64{7}, Arrays: [][]byte{make([]byte, 4), make([]byte, 8)}}
+	read.AddBlock(Read, block)
+	write.AddBlock(Write, block)
+	text.Raw(EncodeError(param.ErrShape))
+	stream := slices.Concat(encodeFrame(Header{Op: Push}, &push), encodeFrame(Header{Op: Pull}, &pull),
+		encodeFrame(Header{Op: Read}, &read), encodeFrame(Header{Op: Write}, &write), encodeFrame(Header{Op: Failed}, &text))
+	f.Add(stream)
+	// Every single damaged byte is tried whenever the tests run.
+	for i := range stream {
+		damaged := slices.Clone(stream)
+		damaged[i] ^= 1 << (i % 7)
+		f.Add(damaged)
+	}
+	f.Fuzz(func(t *testing.T, stream []byte) {
+		c, _ := playing(stream)
+		for {
+			var h Header
+			err := c.Next(&h)
+			if errors.Is(err, io.EOF) || err == nil && h.Length > len(stream)-HeaderBytes {
+				return
+			}
+			if err == nil {
+				payload := param.Bytes(make([]uint64, h.Length/8+1))[:h.Length]
+				if c.Read(payload) != nil || !bytes.HasPrefix(stream, append(h.Append(nil), payload...)) {
+					t.Fatalf("header %+v is not what the bytes say", h)
+				}
+				stream, err = stream[HeaderBytes+h.Length:], reencode(t, h.Op, payload)
+			}
+			if err != nil {
+				if !errors.Is(err, param.ErrProtocol) && !errors.Is(err, param.ErrLimit) {
+					t.Fatalf("an error of no kind: %v", err)
+				}
+				return
+			}
+		}
+	})
+}
+
+func reencode(t *testing.T, op Op, payload []byte) error {
+	var p Payload
+	switch op {
+	case Push:
+		partials, err := ParsePartials(nil, payload)
+		if err != nil {
+			return err
+		}
+		for i := range partials {
+			p.AddPartial(&partials[i])
+		}
+	case Pull:
+		ids, err := ParseIDs(payload)
+		if err != nil {
+			return err
+		}
+		p.Raw(param.Bytes(ids))
+	case Read, Write:
+		b, lengths, err := ParseBlock(op, payload)
+		if err != nil {
+			return err
+		}
+		p.AddBlock(op, &b)
+		for _, n := range lengths {
+			p.word(uint64(n))
+		}
+	default:
+		if err := DecodeError(payload); !IsVerdict(err) {
+			t.Fatalf("an error of no kind: %v", err)
+		}
+		return nil
+	}
+	if again := slices.Concat(p.pieces...); !bytes.Equal(again, payload) {
+		t.Fatalf("parsed %x, which would be written as %x", payload, again)
+	}
+	return nil
+}
