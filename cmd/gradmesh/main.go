@@ -60,6 +60,7 @@ func run() int {
 		return nil
 	}
 	root.AddCommand(trainCommand(threads), predictCommand(threads), evalCommand(threads), inspectCommand())
+	root.AddCommand(pserverCommand(threads), statusCommand())
 
 	cmd, err := root.ExecuteContextC(ctx)
 	if err == nil {

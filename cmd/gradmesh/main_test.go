@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -22,7 +23,7 @@ func TestScripts(t *testing.T) {
 		Dir: "testdata/script",
 		Setup: func(env *testscript.Env) error {
 			env.Setenv("ADULT", adult)
-			return os.CopyFS(env.WorkDir, os.DirFS("testdata/data"))
+			return errors.Join(os.CopyFS(env.WorkDir, os.DirFS("testdata/data")), setUpNetwork(t, env))
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			// exits N ARGS... runs gradmesh, and requires that exit status.
@@ -35,6 +36,8 @@ func TestScripts(t *testing.T) {
 					ts.Fatalf("exit status %d, want %s", status, args[0])
 				}
 			},
+			// work TARGET is a client that pushes once, and closes.
+			"work": func(ts *testscript.TestScript, _ bool, args []string) { ts.Check(pushOnce(t.Context(), args[0])) },
 			// digest DIR FILE writes a model's digest to a file.
 			"digest": func(ts *testscript.TestScript, _ bool, args []string) {
 				ts.Check(ts.Exec("gradmesh", "inspect", args[0]))

@@ -1,0 +1,73 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gradmesh/gradmesh"
+	"github.com/gradmesh/gradmesh/pserver"
+)
+
+func pserverCommand(threads *int) *cobra.Command {
+	var (
+		address  string
+		security securityFlags
+		o        pserver.Options
+		child    bool
+	)
+	cmd := &cobra.Command{
+		Use:   "pserver",
+		Short: "Hold a share of the parameters for clients on the network",
+		Args:  needs(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			ctx, level := cmd.Context(), slog.LevelInfo
+			if child {
+				ctx, level = whileParentLives(ctx, cmd.InOrStdin()), slog.LevelWarn
+			}
+			s, err := security.load()
+			if err != nil {
+				return err
+			}
+			o.Token, o.TLS, o.Threads = s.Token, s.TLS, *threads
+			o.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
+			server, err := pserver.Listen(address, o)
+			if errors.Is(err, gradmesh.ErrInvalid) {
+				return wrongCall{err}
+			} else if err != nil {
+				return err
+			}
+			fmt.Fprintln(cmd.OutOrStdout(), "listening on", server.Addr())
+			<-ctx.Done()
+			return server.Close()
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&address, "listen", "127.0.0.1:3000", "listen on `HOST:PORT`; port 0 picks a free one")
+	security.addTo(flags)
+	flags.BoolVar(&o.Insecure, "insecure", false, "allow an address other than loopback with neither a token nor mutual TLS")
+	flags.Var((*sizeFlag)(&o.MaxMemory), "max-memory", "refuse parameters and new rows past `SIZE`, such as 8GiB (default: no limit)")
+	flags.BoolVar(&child, "child", false, "serve until standard input ends")
+	flags.Lookup("child").Hidden = true
+	return cmd
+}
+
+// whileParentLives returns a context that ends with a pipe from the parent,
+// which the system closes however the parent dies. A terminal signals the whole
+// process group, and the parent must be able to wind down against live servers.
+func whileParentLives(ctx context.Context, pipe io.Reader) context.Context {
+	signal.Ignore(os.Interrupt, syscall.SIGHUP, syscall.SIGQUIT)
+	ctx, cancel := context.WithCancel(ctx)
+	go func() {
+		defer cancel()
+		_, _ = io.Copy(io.Discard, pipe) // a broken pipe has ended too
+	}()
+	return ctx
+}
