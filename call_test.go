@@ -63,8 +63,12 @@ func TestStartedCallsTakeEffectInOrder(t *testing.T) {
 func TestEachErrorIsReportedOnce(t *testing.T) {
 	everywhere(t, func(t *testing.T, on layout) {
 		c := on.open(t, gradmesh.Options{})
-		w, table := counters(c)
-		overflow := func() *gradmesh.Call { return table.StartPush(ctx, []gradmesh.ID{1, 1}, []float32{3e38, 3e38}) }
+		w := must(c.Tensor(ctx, "w", gradmesh.TensorSpec{Shape: []int{big}, Optimizer: optim.Config{Rule: optim.Add}}))
+		table := must(c.Table(ctx, "t", gradmesh.TableSpec{Dim: 1, Optimizer: descend, Reduce: gradmesh.Mean}))
+		// Only the store can refuse this push, so on servers it fails after it has started.
+		overflow := func() *gradmesh.Call {
+			return table.StartPushPartial(ctx, gradmesh.Partial{Step: table.Step(), Lanes: 1, Weight: 0.5}, []gradmesh.ID{1}, []float32{3e38}, nil)
+		}
 		wantError(t, overflow().Wait(), gradmesh.ErrNonFinite, `push "t": step 0`)
 		heard := make(chan error)
 		overflow().Then(func(err error) { heard <- err })

@@ -54,10 +54,10 @@ func Open(ctx context.Context, target string, o Options) (*Client, error) {
 	if err != nil {
 		return nil, failed("open", target, err)
 	}
-	if o.stepsLocally() {
+	if o.ExchangeEvery != 1 || o.Average {
 		c.exchange = exchange.Wrap(c.link, exchange.Options{
 			Every: max(o.ExchangeEvery, 0), Average: o.Average,
-			Lanes: o.lanes(), Workers: o.Workers, InStep: o.inStep(), Threads: o.Threads,
+			Lanes: o.lanes(), Workers: o.Workers, InStep: o.Consistency == Sync && o.Workers > 1, Threads: o.Threads,
 		})
 		c.link = c.exchange
 	}

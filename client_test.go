@@ -201,12 +201,12 @@ func TestNonFiniteGradientLeavesTheStepOpen(t *testing.T) {
 		check(t, s.push(lane(0, 0), huge, 1))
 		refuse(s.push(lane(1, 1), float32(math.Inf(-1)), 1), "infinity")
 		refuse(s.push(lane(1, 4), huge, 1), "overflows")
+		refuse(s.push(lane(1, 0.25), 0, 1), "overflows")
 		if s.on != embedded { // only the servers could tell, by when the client had gone on
 			check(t, s.push(gradmesh.Partial{Step: 1, Lanes: 2, Weight: 1}, 1, 1))
 			wantSame(t, "after the next step", s.pull(), []float32{7})
 			return
 		}
-		refuse(s.push(lane(1, 0.25), 0, 1), "overflows")
 		check(t, s.push(lane(1, 0x1p126), -huge/2, 1))
 		wantSame(t, "after a sum that fits", s.pull(), []float32{7})
 	})

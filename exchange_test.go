@@ -88,3 +88,91 @@ func TestAccruedGradientThatOverflowsIsReported(t *testing.T) {
 		wantError(t, c.Close(), gradmesh.ErrNonFinite, `parameter "t"`, "after 2 steps")
 	})
 }
+
+func TestCloseSendsTheRemainder(t *testing.T) {
+	workers, outsider := layout(2).hire(t, gradmesh.Options{Workers: 1, ExchangeEvery: 4})
+	p := declarePair(outsider, gradmesh.Sum)
+	check(t, declarePair(workers[0], gradmesh.Sum).steps(6, 1))
+	wantSame(t, "before", p.values(), []float32{-4, -4})
+	check(t, workers[0].Close())
+	wantSame(t, "after", p.values(), []float32{-6, -6})
+}
+
+// A pair is a tensor and a table of one value each, which get the same pushes.
+type pair struct {
+	client *gradmesh.Client
+	tensor *gradmesh.Tensor
+	table  *gradmesh.Table
+}
+
+func declarePair(c *gradmesh.Client, reduce gradmesh.Reduce) pair {
+	return pair{
+		c, must(c.Tensor(ctx, "w", gradmesh.TensorSpec{Shape: []int{1}, Optimizer: descend, Reduce: reduce})),
+		must(c.Table(ctx, "t", gradmesh.TableSpec{Dim: 1, Optimizer: descend, Reduce: reduce})),
+	}
+}
+
+func (p pair) step(grad, weight float32) error {
+	first, end := p.client.Lanes()
+	at := func(step uint64) gradmesh.Partial {
+		return gradmesh.Partial{Step: step, FirstLane: first, Lanes: end - first, Weight: weight, RateScale: 0.5}
+	}
+	grads := []float32{2 * grad} // which that scale undoes
+	return errors.Join(p.tensor.PushPartial(ctx, at(p.tensor.Step()), grads, nil), p.table.PushPartial(ctx, at(p.table.Step()), []gradmesh.ID{7}, grads, nil))
+}
+
+func (p pair) steps(n int, grad float32) (err error) {
+	for range n {
+		err = errors.Join(err, p.step(grad, 1))
+	}
+	return err
+}
+
+func (p pair) values() []float32 { return append(values(p.tensor), rows(p.table, 7)...) }
+
+func TestAveragingWeighsTheWorkersChanges(t *testing.T) {
+	for consistency, want := range map[gradmesh.Consistency][]float32{
+		// Worker 0 moves its tensor by -(2+6)/1 and worker 1 by -(12+36)/3.
+		// The table's gradients accrue, and are divided by the mean weights.
+		gradmesh.Sync:  {(1*-8 + 3*-16) / (1 + 3), -(8 + 48) / (1 + 3)},
+		gradmesh.Async: {(-8 + -16) / 2, -8/1 - 48/3},
+	} {
+		workers, _ := layout(2).hire(t, gradmesh.Options{Workers: 2, Consistency: consistency, ExchangeEvery: 2, Average: true})
+		pairs := []pair{declarePair(workers[0], gradmesh.Mean), declarePair(workers[1], gradmesh.Mean)}
+		check(t, errors.Join(pairs[0].step(2, 1), pairs[1].step(12, 3)))
+		wantSame(t, "the copies", slices.Concat(pairs[0].values(), pairs[1].values()), []float32{-2, 0, -4, 0})
+		workers.each(t, func(rank int, c *gradmesh.Client) error {
+			return errors.Join(pairs[rank].step([]float32{6, 36}[rank], []float32{1, 3}[rank]), c.WaitForAll(ctx))
+		})
+		for _, p := range pairs {
+			wantSame(t, string(consistency), p.values(), want)
+		}
+	}
+}
+
+func TestWorkersMayLeaveBetweenExchanges(t *testing.T) {
+	for _, consistency := range []gradmesh.Consistency{gradmesh.Sync, gradmesh.Async, gradmesh.Staleness(1)} {
+		workers, outsider := layout(2).hire(t, gradmesh.Options{Workers: 4, Consistency: consistency, ExchangeEvery: 4})
+		workers.each(t, func(rank int, c *gradmesh.Client) error {
+			return errors.Join(declarePair(c, gradmesh.Sum).steps([]int{0, 5, 8, 19}[rank], []float32{0, 10_000, 100, 1}[rank]), c.Close())
+		})
+		wantSame(t, string(consistency), declarePair(outsider, gradmesh.Sum).values(), []float32{-50_819, -50_819})
+	}
+}
+
+func TestWorkerWithNothingAccruedStaysInStep(t *testing.T) {
+	for _, o := range []gradmesh.Options{{ExchangeEvery: gradmesh.OnRequest}, {ExchangeEvery: 3}, {ExchangeEvery: 3, Average: true}} {
+		o.Workers = 2
+		workers, _ := layout(2).hire(t, o)
+		pairs := []pair{declarePair(workers[0], gradmesh.Mean), declarePair(workers[1], gradmesh.Mean)}
+		for _, round := range []struct {
+			steps [2]int
+			want  float32
+		}{{[2]int{0, 2}, -2}, {[2]int{0, 0}, -2}, {[2]int{1, 0}, -3}, {[2]int{2, 2}, -5}} {
+			workers.each(t, func(rank int, c *gradmesh.Client) error {
+				return errors.Join(pairs[rank].steps(round.steps[rank], 1), c.Exchange(ctx))
+			})
+			wantSame(t, "both workers' values", slices.Concat(pairs[0].values(), pairs[1].values()), all(4, round.want))
+		}
+	}
+}

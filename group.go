@@ -30,7 +30,8 @@ func (c *Client) BeginInit(ctx context.Context) (chosen bool, err error) {
 	return chosen, named("begin init", err)
 }
 
-// FinishInit releases those who wait in BeginInit.
+// FinishInit releases those who wait in BeginInit. If it fails, the client is no
+// longer the chosen one, but may call BeginInit again.
 func (c *Client) FinishInit(ctx context.Context) error {
 	if err := c.ready(ctx); err != nil {
 		return named("finish init", err)
@@ -38,12 +39,8 @@ func (c *Client) FinishInit(ctx context.Context) error {
 	if !c.chosen.CompareAndSwap(true, false) {
 		return fmt.Errorf("finish init: %w: BeginInit has not chosen this client", ErrInvalid)
 	}
-	if err := c.link.FinishInit(ctx); err != nil {
-		c.chosen.Store(true)
-		return named("finish init", err)
-	}
-	<-c.initTurn
-	return nil
+	defer func() { <-c.initTurn }()
+	return named("finish init", c.link.FinishInit(ctx))
 }
 
 // Exchange sends what has accrued since the last exchange, and waits until the

@@ -7,16 +7,24 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"os"
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/gradmesh/gradmesh"
 	"github.com/gradmesh/gradmesh/optim"
+	"github.com/gradmesh/gradmesh/pserver"
 )
 
 func TestMain(m *testing.M) {
 	// The same cases every time, unless -rapid.seed asks for others.
 	if err := flag.Set("rapid.seed", "1"); err != nil {
+		panic(err)
+	}
+	// The tests' servers have no token, whatever the developer's own have.
+	if err := errors.Join(os.Unsetenv("GRADMESH_TOKEN"), os.Unsetenv("GRADMESH_TOKEN_FILE")); err != nil {
 		panic(err)
 	}
 	m.Run()
@@ -51,7 +59,7 @@ type layout int
 
 const embedded layout = 0
 
-var layouts = []layout{embedded}
+var layouts = []layout{embedded, 1, 3}
 
 func (l layout) String() string {
 	if l == embedded {
@@ -63,6 +71,11 @@ func (l layout) String() string {
 // start returns the target of a new, empty store.
 func (l layout) start(t tb) string {
 	var addresses []string
+	for range l {
+		s := must(pserver.Listen("127.0.0.1:0", pserver.Options{}))
+		t.Cleanup(func() { check(t, s.Close()) })
+		addresses = append(addresses, s.Addr())
+	}
 	return strings.Join(addresses, ",")
 }
 
@@ -79,6 +92,30 @@ func everywhere(t *testing.T, test func(t *testing.T, on layout)) {
 	for _, on := range layouts {
 		t.Run(on.String(), func(t *testing.T) { test(t, on) })
 	}
+}
+
+// A crew is some workers of the same servers, by rank.
+type crew []*gradmesh.Client
+
+func (l layout) hire(t tb, o gradmesh.Options) (workers crew, outsider *gradmesh.Client) {
+	target := l.start(t)
+	o.Timeout = 20 * time.Second
+	for o.Rank = 0; o.Rank < o.Workers; o.Rank++ {
+		workers = append(workers, connect(t, target, o))
+	}
+	return workers, connect(t, target, gradmesh.Options{})
+}
+
+// each runs a function for all workers side by side.
+func (workers crew) each(t tb, work func(rank int, c *gradmesh.Client) error) {
+	t.Helper()
+	errs := make([]error, len(workers))
+	var wg sync.WaitGroup
+	for rank, c := range workers {
+		wg.Go(func() { errs[rank] = work(rank, c) })
+	}
+	wg.Wait()
+	check(t, errors.Join(errs...))
 }
 
 // wantError requires an error of the given kind that mentions every word.

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/gradmesh/gradmesh/internal/step"
+	"github.com/gradmesh/gradmesh/internal/wire"
 )
 
 // Options are a client's settings. The zero value is ready to use.
@@ -97,8 +98,8 @@ func (o Options) resolve() (Options, error) {
 		return o, fmt.Errorf("%w: %s", ErrInvalid, fmt.Sprintf(format, args...))
 	}
 	switch {
-	case o.Workers < 1 || o.Workers > step.MaxLanes:
-		return invalid("workers is %d; want 1 to %d", o.Workers, step.MaxLanes)
+	case o.Workers < 1 || o.Workers > wire.MaxWorkers:
+		return invalid("workers is %d; want 1 to %d", o.Workers, wire.MaxWorkers)
 	case o.Rank < 0 || o.Rank >= o.Workers:
 		return invalid("rank is %d; want 0 to %d, one less than workers", o.Rank, o.Workers-1)
 	case o.Lanes < 1 || o.Lanes > step.MaxLanes || o.Lanes&(o.Lanes-1) != 0:
@@ -124,9 +125,3 @@ func (o *Options) lanes() step.Lanes {
 	}
 	return step.Lanes{End: o.Lanes}
 }
-
-// inStep reports whether what the client sends is joined by other workers' pushes.
-func (o *Options) inStep() bool { return o.Consistency == Sync && o.Workers > 1 }
-
-// stepsLocally reports whether the client takes steps between exchanges.
-func (o *Options) stepsLocally() bool { return o.ExchangeEvery != 1 || o.Average }

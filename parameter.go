@@ -142,7 +142,7 @@ func (c *Client) parameterOf(l link.Param) *parameter {
 		r := l.Record()
 		p = &parameter{client: c, link: l, spec: &r.Spec, form: grad.FormOf(&r.Spec)}
 		p.open.gate = step.NewGate(c.options.lanes(), r.Version, p.open.recycle)
-		p.open.shared = c.options.Workers > 1 && c.options.Consistency != Async && !(c.options.stepsLocally() && exchange.Accrues(p.spec))
+		p.open.shared = c.options.Workers > 1 && c.options.Consistency != Async && (c.exchange == nil || !exchange.Accrues(p.spec))
 		c.params[l] = p
 	}
 	return p

@@ -2,6 +2,7 @@ package gradmesh
 
 import (
 	"context"
+	"fmt"
 	"sync"
 
 	"github.com/gradmesh/gradmesh/internal/grad"
@@ -122,6 +123,13 @@ func (p *parameter) push(ctx context.Context, call *Call, in *push) *Call {
 		// but never Close into Hold.
 		verdict, err = s.judge(at)
 	}
+	var tree *grad.Tree
+	if err == nil && verdict == step.Close {
+		// A server would see only its own part of an overflow, and the others would step.
+		if tree = s.gate.Tree(at, l); p.form.Overflows(tree, 1) {
+			err = fmt.Errorf("%w: the gradient's sum overflows", ErrNonFinite)
+		}
+	}
 	switch {
 	case err != nil:
 		s.recycle(l)
@@ -132,7 +140,7 @@ func (p *parameter) push(ctx context.Context, call *Call, in *push) *Call {
 		}
 		call.finish(0, err)
 	case verdict == step.Close:
-		p.link.Push(ctx, link.Push{Tree: s.gate.Tree(at, l), RateScale: at.RateScale, Dst: in.dst}, (*ending)(call))
+		p.link.Push(ctx, link.Push{Tree: tree, RateScale: at.RateScale, Dst: in.dst}, (*ending)(call))
 		// The held loads are recycled after this one, so that the next step's
 		// copies go to the memory that this step's have warmed.
 		if s.recycle(l); !call.refused {

@@ -1,8 +1,6 @@
 package exchange
 
 import (
-	"fmt"
-
 	"github.com/gradmesh/gradmesh/internal/grad"
 	"github.com/gradmesh/gradmesh/internal/kernel"
 	"github.com/gradmesh/gradmesh/internal/param"
@@ -103,9 +101,6 @@ type table struct {
 }
 
 func (t *table) take(tree *grad.Tree, _ float64) error {
-	if t.form.Overflows(tree, 1) {
-		return fmt.Errorf("%w: the gradient's sum overflows", param.ErrNonFinite)
-	}
 	t.step.Of(t.form, tree, param.Whole, t.threads)
 	values := param.Numbers[float32](t.step.Values)
 	for i, id := range t.step.IDs {

@@ -15,7 +15,8 @@ import (
 // A Link is safe for concurrent use.
 type Link interface {
 	// BeginInit reports whether this client is to declare the parameters. If
-	// not, it returns once the one that was chosen has called FinishInit.
+	// not, it returns once the one that was chosen has called FinishInit. The
+	// client lets one goroutine at a time go from the one call to the other.
 	BeginInit(ctx context.Context) (chosen bool, err error)
 	FinishInit(ctx context.Context) error
 	// Declare creates a parameter from a resolved spec, with the given first

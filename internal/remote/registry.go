@@ -2,6 +2,7 @@ package remote
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 
@@ -16,9 +17,8 @@ type registry struct {
 	mu     sync.Mutex
 	byName map[string]*parameter
 
-	initialising turn // held from BeginInit to FinishInit
-	claiming     turn // held while a claim is made and used; it guards init
-	init         *claim
+	claiming turn // held while a claim is made and used; it guards init
+	init     *claim
 }
 
 // A turn is a lock that a context can stop waiting for.
@@ -36,7 +36,7 @@ func (t turn) take(ctx context.Context) error {
 func (t turn) give() { <-t }
 
 func newRegistry() registry {
-	return registry{byName: map[string]*parameter{}, initialising: make(turn, 1), claiming: make(turn, 1)}
+	return registry{byName: map[string]*parameter{}, claiming: make(turn, 1)}
 }
 
 // A claim is the right to create parameters, which the first server gives to
@@ -80,20 +80,15 @@ func (l *Link) discard(ticket uint64, names []string) {
 
 // BeginInit implements link.Link.
 func (l *Link) BeginInit(ctx context.Context) (chosen bool, err error) {
-	if err := l.initialising.take(ctx); err != nil {
+	if err := l.claiming.take(ctx); err != nil {
 		return false, err
 	}
-	if err = l.claiming.take(ctx); err == nil {
-		var ticket uint64
-		if ticket, err = l.claim(ctx, wire.Claim{Init: true}); ticket != 0 {
-			l.init, chosen = &claim{ticket: ticket}, true
-		}
-		l.claiming.give()
+	defer l.claiming.give()
+	ticket, err := l.claim(ctx, wire.Claim{Init: true})
+	if ticket != 0 && l.init == nil {
+		l.init = &claim{ticket: ticket}
 	}
-	if !chosen {
-		l.initialising.give()
-	}
-	return chosen, err
+	return ticket != 0, err
 }
 
 // FinishInit implements link.Link.
@@ -106,7 +101,6 @@ func (l *Link) FinishInit(ctx context.Context) error {
 	if c == nil {
 		return fmt.Errorf("%w: BeginInit has not chosen this client", param.ErrInvalid)
 	}
-	defer l.initialising.give()
 	l.init = nil
 	return l.publish(ctx, c, true)
 }
@@ -173,7 +167,7 @@ func (l *Link) askAbout(ctx context.Context, op wire.Op, message any) (*paramete
 		return nil, l.servers[0].named(err)
 	}
 	rest, err := askEach[wire.Found](ctx, l.servers[1:], op, message)
-	if err != nil && op == wire.OpFind && ctx.Err() == nil {
+	if op == wire.OpFind && errors.Is(err, param.ErrNotFound) {
 		return nil, fmt.Errorf("%w: the first server has it, but another does not, and may have been restarted: %s", param.ErrUnavailable, err.Error())
 	} else if err != nil {
 		return nil, err
