@@ -7,7 +7,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/gradmesh/gradmesh/internal/update"
+	"github.com/gradmesh/gradmesh"
 	"github.com/gradmesh/gradmesh/optim"
 )
 
@@ -47,21 +47,26 @@ func (f fixture) wantClose(t *testing.T, config optim.Config, want []float64) {
 // wantCloseIn pushes the fixture's gradients to a tensor, and compares the result.
 func wantCloseIn[F float32 | float64](t *testing.T, f fixture, config optim.Config, want []float64, tolerance float64) {
 	t.Helper()
-	config, err := config.Resolve()
+	c, err := gradmesh.Open(t.Context(), "", gradmesh.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}
-	rule, span := update.New[F](config, f.Dim), update.Span[F]{Values: convert[F](f.Start)}
-	rows := len(f.Start) / f.Dim
-	for i, slot := range rule.Slots() {
-		span.State[i] = slices.Repeat([]F{F(slot.Initial)}, rows*slot.Width(f.Dim))
+	defer c.Close()
+	spec := gradmesh.TensorSpecOf[F]{Shape: []int{len(f.Start) / f.Dim, f.Dim}, Values: convert[F](f.Start), Optimizer: config}
+	w, err := gradmesh.DeclareTensor(t.Context(), c, "w", spec)
+	if err != nil {
+		t.Fatal(err)
 	}
-	for step, grad := range f.Grads {
-		g := convert[F](grad)
-		rule.Apply(rule.Tick(uint64(step), 1), &span, g, slices.Repeat([]float32{1}, rows), 1, g)
+	for _, grad := range f.Grads {
+		if err := w.Push(t.Context(), convert[F](grad)); err != nil {
+			t.Fatal(err)
+		}
 	}
-	got := span.Values
-	for i := range want {
+	got := make([]F, len(want))
+	if err := w.Pull(t.Context(), got); err != nil {
+		t.Fatal(err)
+	}
+	for i := range got {
 		if !(math.Abs(float64(got[i])-want[i]) <= tolerance) {
 			t.Fatalf("value %d is %T %v, want %v", i, got[i], got[i], want[i])
 		}

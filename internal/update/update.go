@@ -28,7 +28,7 @@ func (s Slot) Width(dim int) int {
 }
 
 // A Span is some consecutive values with their state, slot by slot. It is made
-// of whole rows if the rule needs them.
+// of whole rows if param.Spec.NeedsRows says so.
 type Span[T param.Number] struct {
 	Values []T
 	State  [MaxSlots][]T
@@ -87,11 +87,6 @@ func SlotsOf(c optim.Config) []Slot {
 
 // Slots lists the rule's state.
 func (r *Rule[T]) Slots() []Slot { return r.slots }
-
-// NeedsRows reports whether a span must consist of whole rows.
-func (r *Rule[T]) NeedsRows() bool {
-	return r.config.Rule == optim.RowwiseAdagrad || r.config.ClipRowNorm > 0 || r.NeedsCounts()
-}
 
 // NeedsCounts reports whether the rule reads how often each row occurred.
 func (r *Rule[T]) NeedsCounts() bool { return r.config.L2PerOccurrence > 0 }
