@@ -11,12 +11,13 @@ GOLANGCI := $(CACHE)/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
 venv = $(CACHE)/$(1)-$(firstword $(shell cksum $(2)))
 LINTERS := $(call venv,linters,.ci/linters.txt)
 PEERS := $(call venv,peers,bench/peers/requirements.txt)
+TENSORFLOW := $(call venv,tensorflow,bench/peers/requirements-tensorflow.txt)
 install_venv = $(PYTHON) -m venv $(@D) && $(@D)/bin/pip install --quiet --disable-pip-version-check -r $(1) && touch $@
 
 # The packages that start goroutines or are called from several.
 CONCURRENT := . ./model $(addprefix ./internal/,checkpoint data engine feed kernel parallel store)
 
-.PHONY: build test lint bench fixtures
+.PHONY: build test lint bench bench-quick fixtures
 
 build:
 	CGO_ENABLED=0 go build -o gradmesh ./cmd/gradmesh
@@ -39,8 +40,16 @@ lint: $(GOLANGCI) $(LINTERS)/ready
 	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 go build ./...
 
 # WORKLOADS picks some: make bench WORKLOADS="gemm linear-text"
-bench: $(PEERS)/ready
-	go run ./bench -python $(PEERS)/bin/python $(WORKLOADS)
+# The peers' servers listen on every interface, so it all runs where loopback is the only one.
+ISOLATE ?= unshare --map-root-user --net
+bench: $(PEERS)/ready $(TENSORFLOW)/ready
+	go mod download
+	$(ISOLATE) go run ./bench -python $(PEERS)/bin/python -tensorflow $(TENSORFLOW)/bin/python $(WORKLOADS)
+
+# For tuning: our side and the echo, once. PROFILES names a folder for CPU profiles.
+bench-quick:
+	go mod download
+	$(ISOLATE) go run ./bench -peers=false -rounds 1 -profiles "$(PROFILES)" $(or $(WORKLOADS),dense-small dense-large sparse)
 
 fixtures: $(PEERS)/ready
 	$(PEERS)/bin/python optim/testdata/make_fixtures.py
@@ -54,5 +63,8 @@ $(LINTERS)/ready:
 
 $(PEERS)/ready:
 	$(call install_venv,bench/peers/requirements.txt)
+
+$(TENSORFLOW)/ready:
+	$(call install_venv,bench/peers/requirements-tensorflow.txt)
 
 include gpu.mk

@@ -14,22 +14,25 @@ import (
 	"runtime"
 	"slices"
 	"strconv"
-	"sync"
 
 	"github.com/gradmesh/gradmesh/bench/contest"
+	"github.com/gradmesh/gradmesh/bench/loopback"
 	"github.com/gradmesh/gradmesh/bench/workload"
 )
 
 var (
-	python = flag.String("python", "python3", "an interpreter that has bench/peers/requirements.txt")
-	rounds = flag.Int("rounds", 5, "runs of each side")
+	python     = flag.String("python", "python3", "an interpreter that has bench/peers/requirements.txt")
+	tensorflow = flag.String("tensorflow", "python3", "an interpreter that has bench/peers/requirements-tensorflow.txt")
+	peers      = flag.Bool("peers", true, "run sparse's peers too")
+	profiles   = flag.String("profiles", "", "a folder for CPU profiles of our client and server in the network workloads")
+	rounds     = flag.Int("rounds", 5, "runs of each side")
 )
 
 // A bench is one run of this command.
 type bench struct {
-	dir, gradmesh string // scratch space, and the command built into it
+	dir, gradmesh string // scratch space, and the command built into it with the other programs
 	missed        int
-	header        sync.Once
+	header        string // of the table being printed
 }
 
 func main() {
@@ -43,6 +46,9 @@ func main() {
 func run(chosen []string) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
+	if *rounds < 1 {
+		return fmt.Errorf("rounds is %d; want 1 or more", *rounds)
+	}
 	dir, err := os.MkdirTemp("", "gradmesh-bench")
 	if err != nil {
 		return err
@@ -50,20 +56,29 @@ func run(chosen []string) error {
 	defer os.RemoveAll(dir)
 	b := &bench{dir: dir, gradmesh: filepath.Join(dir, "gradmesh")}
 	names := []string{"gemm", "deepfm-large", "deepfm-small", "linear-text", "scale", "memory", "quality"}
+	networked := []string{"dense-small", "dense-large", "sparse", "huge"}
+	names = append(names, networked...)
 	workloads := []func(context.Context) error{
 		b.gemm,
 		func(ctx context.Context) error { return b.deepFM(ctx, "deepfm-large", 1.1, 400, 400, 400) },
 		func(ctx context.Context) error { return b.deepFM(ctx, "deepfm-small", 1.3, 256, 128) },
 		b.linearText,
 		b.scale,
-		func(ctx context.Context) error { return show(ctx, "go", "run", "./bench/memory") },
+		func(ctx context.Context) error { return show(ctx, b.program("memory")) },
 		func(ctx context.Context) error { return show(ctx, *python, "bench/peers/quality.py", b.gradmesh, dir) },
-	}
-	if _, err := contest.Output(exec.CommandContext(ctx, "go", "build", "-o", b.gradmesh, "./cmd/gradmesh")); err != nil {
-		return err
+		b.denseSmall, b.denseLarge, b.sparse, b.huge,
 	}
 	if len(chosen) == 0 {
 		chosen = names
+	}
+	if slices.ContainsFunc(chosen, func(name string) bool { return slices.Contains(networked, name) }) {
+		if err := loopback.Only(); err != nil {
+			return err
+		}
+	}
+	programs := []string{"./cmd/gradmesh", "./bench/client", "./bench/echo", "./bench/memory", "./bench/profiled"}
+	if _, err := contest.Output(exec.CommandContext(ctx, "go", append([]string{"build", "-o", dir}, programs...)...)); err != nil {
+		return err
 	}
 	for _, name := range chosen {
 		i := slices.Index(names, name)
@@ -80,6 +95,25 @@ func run(chosen []string) error {
 	return nil
 }
 
+// program returns the path of a program that run has built.
+func (b *bench) program(name string) string { return filepath.Join(b.dir, name) }
+
+// table starts a table, unless it is the one being printed.
+func (b *bench) table(header string) {
+	if b.header != header {
+		b.header = header
+		fmt.Printf("\n%s\n", header)
+	}
+}
+
+// verdict counts a target, and returns the word for it.
+func (b *bench) verdict(met bool) string {
+	if !met {
+		b.missed++
+	}
+	return contest.Verdict(met)
+}
+
 // show runs a workload that is a program of its own.
 func show(ctx context.Context, program string, args ...string) error {
 	out, err := contest.Output(exec.CommandContext(ctx, program, args...))
@@ -91,7 +125,7 @@ func show(ctx context.Context, program string, args ...string) error {
 func (b *bench) against(ctx context.Context, c contest.Contest, script string, args ...string) error {
 	args = append([]string{filepath.Join("bench", "peers", script)}, args...)
 	c.Stock, c.Tuned = contest.Python(*python, false, args...), contest.Python(*python, true, args...)
-	b.header.Do(func() { fmt.Println(contest.Header) })
+	b.table(contest.Header)
 	met, err := c.Run(ctx, *rounds)
 	if !met {
 		b.missed++

@@ -98,7 +98,7 @@ func (b *bench) scale(ctx context.Context) error {
 	); err != nil {
 		return err
 	}
-	fmt.Println("\n| scale | seconds, 1× | seconds, 10× | MB, 1× | MB, 10× | target |\n|---|--:|--:|--:|--:|---|")
+	b.table("| scale | seconds, 1× | seconds, 10× | MB, 1× | MB, 10× | target |\n|---|--:|--:|--:|--:|---|")
 	for _, mode := range []struct{ name, flag string }{{"shuffled", "--no-shuffle=false"}, {"streamed", "--no-shuffle"}} {
 		var seconds, bytes [2][]float64
 		for range min(*rounds, 3) {
@@ -112,10 +112,7 @@ func (b *bench) scale(ctx context.Context) error {
 		}
 		s1, s10, m1, m10 := contest.Median(seconds[0]), contest.Median(seconds[1]), contest.Median(bytes[0]), contest.Median(bytes[1])
 		met := s10 <= 11*s1 && m10 <= 1.1*m1
-		if !met {
-			b.missed++
-		}
-		fmt.Printf("| %s | %.1f | %.1f | %.0f | %.0f | %s |\n", mode.name, s1, s10, m1/1e6, m10/1e6, contest.Verdict(met))
+		fmt.Printf("| %s | %.1f | %.1f | %.0f | %.0f | %s |\n", mode.name, s1, s10, m1/1e6, m10/1e6, b.verdict(met))
 	}
 	return nil
 }

@@ -19,7 +19,7 @@ const Tunables = "GLIBC_TUNABLES=glibc.malloc.hugetlb=1:glibc.malloc.mmap_max=0:
 	"glibc.malloc.trim_threshold=17179869184:glibc.malloc.arena_max=1"
 
 // A Side does the work once, checks its result, and returns a rate.
-type Side func(context.Context) (float64, error)
+type Side = func(context.Context) (float64, error)
 
 // A Contest is one workload. Its target is for ours over the faster peer.
 type Contest struct {
@@ -33,20 +33,29 @@ const Header = "| workload | unit | Gradmesh | peer, stock | peer, tuned | ratio
 
 // Run prints the contest's row, and reports whether the target was met.
 func (c Contest) Run(ctx context.Context, rounds int) (bool, error) {
-	var rates [3][]float64
-	for range rounds {
-		for i, side := range []Side{c.Ours, c.Stock, c.Tuned} {
-			rate, err := side(ctx)
-			if err != nil {
-				return false, fmt.Errorf("%s: %w", c.Name, err)
-			}
-			rates[i] = append(rates[i], rate)
-		}
+	rates, err := Turns(ctx, rounds, c.Ours, c.Stock, c.Tuned)
+	if err != nil {
+		return false, fmt.Errorf("%s: %w", c.Name, err)
 	}
 	ours, stock, tuned := Median(rates[0]), Median(rates[1]), Median(rates[2])
 	ratio := ours / max(stock, tuned)
 	fmt.Printf("| %s | %s | %.0f | %.0f | %.0f | %.2f | ≥ %.1f, %s |\n", c.Name, c.Unit, ours, stock, tuned, ratio, c.Target, Verdict(ratio >= c.Target))
 	return ratio >= c.Target, nil
+}
+
+// Turns runs every side once in each round, and returns each side's results.
+func Turns[R any](ctx context.Context, rounds int, sides ...func(context.Context) (R, error)) ([][]R, error) {
+	results := make([][]R, len(sides))
+	for range rounds {
+		for i, side := range sides {
+			r, err := side(ctx)
+			if err != nil {
+				return nil, err
+			}
+			results[i] = append(results[i], r)
+		}
+	}
+	return results, nil
 }
 
 // Verdict is the word for a target.
@@ -68,10 +77,8 @@ func Median(v []float64) float64 {
 func Python(python string, tuned bool, args ...string) Side {
 	return func(ctx context.Context) (float64, error) {
 		cmd := exec.CommandContext(ctx, python, args...)
-		// Pinning OpenBLAS to an old processor would hold a peer back.
-		cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "OPENBLAS_") })
-		if tuned {
-			cmd.Args, cmd.Env = append(cmd.Args, "--tuned"), append(cmd.Env, Tunables)
+		if cmd.Env = PeerEnvironment(tuned); tuned {
+			cmd.Args = append(cmd.Args, "--tuned")
 		}
 		out, err := Output(cmd)
 		if err != nil {
@@ -79,6 +86,16 @@ func Python(python string, tuned bool, args ...string) Side {
 		}
 		return strconv.ParseFloat(strings.TrimSpace(out), 64)
 	}
+}
+
+// PeerEnvironment returns the environment that a peer runs in.
+func PeerEnvironment(tuned bool) []string {
+	// Pinning OpenBLAS to an old processor would hold a peer back.
+	env := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "OPENBLAS_") })
+	if tuned {
+		env = append(env, Tunables)
+	}
+	return env
 }
 
 // Output runs a command and returns its standard output. An error has its standard error.
