@@ -1,0 +1,115 @@
+package pserver_test
+
+import (
+	"io"
+	"math"
+	"net"
+	"sync"
+	"sync/atomic"
+	"testing"
+)
+
+// A fault is where a connection breaks: once so many bytes of requests have
+// passed, or of replies. What has been read beyond that is lost.
+type fault struct {
+	requests, replies int64
+	garbage           []byte // what the server gets in place of further requests
+}
+
+var noFault = fault{requests: math.MaxInt64, replies: math.MaxInt64}
+
+// A proxy is the network in front of a server.
+type proxy struct {
+	address string
+	cuts    atomic.Int64
+	silent  atomic.Bool
+
+	mu    sync.Mutex
+	next  func() fault
+	conns []net.Conn
+	dead  bool
+}
+
+// newProxy gives each connection to a server the next fault; nil gives none.
+func newProxy(t *testing.T, server string, next func() fault) *proxy {
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	check(t, err)
+	p := &proxy{address: l.Addr().String(), next: next}
+	var running sync.WaitGroup
+	running.Go(func() {
+		for {
+			conn, err := l.Accept()
+			if err != nil {
+				return
+			}
+			running.Go(func() { p.carry(conn, server) })
+		}
+	})
+	t.Cleanup(func() {
+		l.Close()
+		p.kill()
+		running.Wait()
+	})
+	return p
+}
+
+func (p *proxy) carry(client net.Conn, address string) {
+	defer client.Close()
+	server, err := net.Dial("tcp", address)
+	if err != nil {
+		return
+	}
+	defer server.Close()
+	p.mu.Lock()
+	f, dead := noFault, p.dead
+	if p.next != nil {
+		f = p.next()
+	}
+	p.conns = append(p.conns, client, server)
+	p.mu.Unlock()
+	if dead {
+		return
+	}
+	var both sync.WaitGroup
+	both.Go(func() { p.pass(server, client, f.requests, f.garbage) })
+	both.Go(func() { p.pass(client, server, f.replies, nil) })
+	both.Wait()
+}
+
+func (p *proxy) pass(to, from net.Conn, limit int64, garbage []byte) {
+	defer to.Close()
+	defer from.Close()
+	if _, err := io.CopyN(valve{p, to}, from, limit); err == nil {
+		p.cuts.Add(1)
+		_, _ = to.Write(garbage) // the server may hang up halfway
+	}
+}
+
+// A valve drops what is written while its proxy is silent.
+type valve struct {
+	p  *proxy
+	to io.Writer
+}
+
+func (v valve) Write(b []byte) (int, error) {
+	if v.p.silent.Load() {
+		return len(b), nil
+	}
+	return v.to.Write(b)
+}
+
+// kill cuts every connection, now and from now on, as the death of a process does.
+func (p *proxy) kill() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.dead = true
+	for _, conn := range p.conns {
+		conn.Close()
+	}
+}
+
+// silence leaves connections open but lets nothing through, as the death of a machine does.
+func (p *proxy) silence() { p.silent.Store(true) }
+
+// deaths are the ways in which a peer can go missing.
+var deaths = map[string]func(*proxy){"cut": (*proxy).kill, "silent": (*proxy).silence}
