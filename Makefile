@@ -15,7 +15,7 @@ TENSORFLOW := $(call venv,tensorflow,bench/peers/requirements-tensorflow.txt)
 install_venv = $(PYTHON) -m venv $(@D) && $(@D)/bin/pip install --quiet --disable-pip-version-check -r $(1) && touch $@
 
 # The packages that start goroutines or are called from several.
-CONCURRENT := . ./model $(addprefix ./internal/,checkpoint data engine feed kernel parallel store)
+CONCURRENT := . ./model $(addprefix ./internal/,checkpoint data engine exchange feed kernel parallel store)
 
 .PHONY: build test lint bench bench-quick fixtures
 

@@ -131,3 +131,18 @@ func TestPushThatIsHeldBackCanBeCancelled(t *testing.T) {
 		}
 	})
 }
+
+type forgetfulLink struct{ link.Link }
+
+func (forgetfulLink) FinishInit(context.Context) error { return ErrUnavailable }
+
+func TestInitCanBeginAgainAfterItFailsToFinish(t *testing.T) {
+	onSlowLink(t, Options{}, func(t *testing.T, c *Client, _ *Tensor) {
+		c.link = forgetfulLink{c.link}
+		for range 2 {
+			if chosen, err := c.BeginInit(t.Context()); !chosen || !errors.Is(c.FinishInit(t.Context()), ErrUnavailable) {
+				t.Errorf("chosen is %v, with error %v", chosen, err)
+			}
+		}
+	})
+}

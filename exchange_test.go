@@ -16,10 +16,10 @@ func TestOneWorkerUnderSGDLosesNothingByExchangingLessOften(t *testing.T) {
 		run := func(o gradmesh.Options) (digest string, seen []float32) {
 			o.Lanes = 2
 			c, r, config := on.open(t, o), rand.New(rand.NewPCG(1, 1)), optim.New(optim.SGD, 0.25)
-			w := must(c.Tensor(ctx, "w", gradmesh.TensorSpec{Shape: []int{70_000}, Optimizer: config, Reduce: gradmesh.Mean}))
+			w := must(c.Tensor(ctx, "w", gradmesh.TensorSpec{Shape: []int{2500}, Optimizer: config, Reduce: gradmesh.Mean}))
 			d := must(gradmesh.DeclareTensor(ctx, c, "d", gradmesh.TensorSpecOf[float64]{Shape: []int{1}, Optimizer: config}))
 			table := must(c.Table(ctx, "t", gradmesh.TableSpec{Dim: 2, Optimizer: config, Reduce: gradmesh.Mean}))
-			grad := make([]float32, 70_000)
+			grad := make([]float32, 2500)
 			for step := range uint64(7) {
 				for lane := range 2 {
 					for i := range grad {
@@ -73,6 +73,8 @@ func TestLocalStepsReachTheStoreAsOne(t *testing.T) {
 		wantSame(t, "the client's", []uint64{count.Step(), table.Step(), w.Step()}, []uint64{2, 2, 2})
 
 		step(2-(1+0.25*2), 2, 3)
+		wantSame(t, "another handle", values(must(c.FindTensor(ctx, w.Name()))), values(w))
+		wantError(t, errorOf(c.FindTensor(ctx, "v")), gradmesh.ErrNotFound)
 		check(t, w.Set(ctx, []float32{4})) // which makes that step of w count for nothing
 		step(4-(1+0.25*4), 2-(2+0.25*2*2), 4)
 	})

@@ -281,18 +281,22 @@ func TestLayoutLeavesNoMark(t *testing.T) {
 	}{
 		{optim.Config{Rule: optim.Adam, Decay: 0.1}, 2500, 16, 700},
 		{optim.Config{Rule: optim.Adagrad, L2PerOccurrence: 0.1}, 40000, 1, 2000},
-		{optim.Config{Rule: optim.RowwiseAdagrad, L2: 0.1, ClipRowNorm: 0.01}, 20, 2100, 2},
+		{optim.Config{Rule: optim.RowwiseAdagrad, L2: 0.1, ClipRowNorm: 0.01}, 40, 2100, 2},
 	} {
 		check(t, kernel.Use(kernel.Go))
 		want := layoutDigest(t, embedded, job.config, job.bound, job.dim, job.idsPerLane, 4, false, 1)
 		check(t, kernel.Use(fastest))
-		for i, threads := range []int{1, 2, 7, 1, 2} {
-			on := layouts[max(0, i-2)%len(layouts)]
-			for _, sparse := range []bool{false, true} {
-				if layoutDigest(t, on, job.config, job.bound, job.dim, job.idsPerLane, 4, sparse, threads) != want {
-					t.Errorf("%s: sparse %v on %d threads, %v, differs from the plain run", job.config.Rule, sparse, threads, on)
+		// A subtest stops its servers before the kernels change again.
+		t.Run(string(job.config.Rule), func(t *testing.T) {
+			for on, threads := range map[layout][]int{embedded: {1, 2, 7}, 1: {1}, 3: {2}} {
+				for _, n := range threads {
+					for _, sparse := range []bool{false, true} {
+						if layoutDigest(t, on, job.config, job.bound, job.dim, job.idsPerLane, 4, sparse, n) != want {
+							t.Errorf("sparse %v on %d threads, %v, differs from the plain run", sparse, n, on)
+						}
+					}
 				}
 			}
-		}
+		})
 	}
 }

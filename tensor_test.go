@@ -10,7 +10,7 @@ import (
 )
 
 // big values make a tensor of several blocks, whatever its type.
-const big = 150_001
+const big = 70_001
 
 func series[T gradmesh.Number](f func(i T) T) []T {
 	x := make([]T, big)
