@@ -42,6 +42,12 @@ linters:
           deny:
             - {pkg: github.com/gradmesh/gradmesh/internal/store, desc: go through package gradmesh}
             - {pkg: github.com/gradmesh/gradmesh/internal/step, desc: go through package gradmesh}
+            - {pkg: github.com/gradmesh/gradmesh/internal/grad, desc: go through package gradmesh}
+            - {pkg: github.com/gradmesh/gradmesh/internal/link, desc: go through package gradmesh}
+            - {pkg: github.com/gradmesh/gradmesh/internal/embedded, desc: go through package gradmesh}
+            - {pkg: github.com/gradmesh/gradmesh/internal/exchange, desc: go through package gradmesh}
+            - {pkg: github.com/gradmesh/gradmesh/internal/remote, desc: go through package gradmesh}
+            - {pkg: github.com/gradmesh/gradmesh/internal/hub, desc: go through package gradmesh}
         store-knows-no-layers-or-data:
           files:
             - "${base-path}/*.go"
@@ -49,6 +55,15 @@ linters:
             - "**/internal/store/**"
             - "**/internal/step/**"
             - "**/internal/update/**"
+            - "**/internal/grad/**"
+            - "**/internal/link/**"
+            - "**/internal/embedded/**"
+            - "**/internal/exchange/**"
+            - "**/internal/remote/**"
+            - "**/internal/wire/**"
+            - "**/internal/hub/**"
+            - "**/internal/status/**"
+            - "**/pserver/**"
             - "**/internal/checkpoint/**"
             - "**/internal/param/**"
             - "**/internal/kernel/**"

@@ -105,6 +105,13 @@ func (cs *calls) enter(ctx context.Context, c *Call) error {
 	return nil
 }
 
+// count returns how many calls there have been.
+func (cs *calls) count() uint64 {
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	return cs.entered
+}
+
 // retire takes note that a call is done.
 func (cs *calls) retire(c *Call) {
 	cs.mu.Lock()

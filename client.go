@@ -49,7 +49,7 @@ func Open(ctx context.Context, target string, o Options) (*Client, error) {
 	c := &Client{options: o, params: map[link.Param]*parameter{}, initTurn: make(chan struct{}, 1)}
 	c.calls.init()
 	if err = cmp.Or(ctx.Err(), err); err == nil {
-		c.link, err = openLink(ctx, target, o, c.describe)
+		c.link, err = openLink(ctx, target, o, c)
 	}
 	if err != nil {
 		return nil, failed("open", target, err)

@@ -16,7 +16,7 @@ import (
 )
 
 // openLink connects to a target, with resolved options.
-func openLink(ctx context.Context, target string, o Options, describe func() WorkerStatus) (link.Link, error) {
+func openLink(ctx context.Context, target string, o Options, c *Client) (link.Link, error) {
 	if target == "" {
 		if o.Workers > 1 {
 			return nil, fmt.Errorf("%w: workers is %d, but an embedded store has one; name some servers", ErrInvalid, o.Workers)
@@ -27,7 +27,7 @@ func openLink(ctx context.Context, target string, o Options, describe func() Wor
 	if err != nil {
 		return nil, err
 	}
-	r.Describe = describe
+	r.Describe, r.Calls = c.describe, c.calls.count
 	return remote.Open(ctx, addresses, r)
 }
 

@@ -174,7 +174,7 @@ func (c *call) send(ctx context.Context, done link.Done) {
 	c.arm(ctx, done)
 	c.enqueue()
 	for _, r := range c.requests {
-		r.server.link.calls.Add(1)
+		r.server.link.errands.Add(1)
 		r.server.wakeWriter()
 	}
 }

@@ -40,6 +40,9 @@ type Options struct {
 	Security                      wire.Security
 	// Describe tells the servers how the client's time has gone.
 	Describe func() status.Worker
+	// Calls counts the program's calls, some of which never reach the link.
+	// While it rises, other workers keep waiting for this one.
+	Calls func() uint64
 }
 
 // A Link implements link.Link.
@@ -48,7 +51,7 @@ type Link struct {
 	runs    []step.Lanes // this worker's lanes
 	servers []*server
 	traffic wire.Traffic
-	calls   atomic.Int64 // started so far
+	errands atomic.Uint64 // calls other than pushes and pulls
 
 	ctx     context.Context // ends at Close
 	stop    context.CancelFunc
@@ -125,6 +128,14 @@ func (l *Link) Leave(ctx context.Context, wait bool) error {
 // Traffic implements link.Link.
 func (l *Link) Traffic() (sent, received int64) {
 	return l.traffic.Sent.Load(), l.traffic.Received.Load()
+}
+
+// activity returns a number that rises while the program uses the client.
+func (l *Link) activity() uint64 {
+	if l.options.Calls == nil {
+		return 0
+	}
+	return l.errands.Load() + l.options.Calls()
 }
 
 func (l *Link) pulse(busy bool) wire.Pulse {

@@ -145,7 +145,6 @@ func (p *parameter) Refuse(cause error) {
 
 // start gives a call its place in the order.
 func (p *parameter) start(ctx context.Context, c *call, done link.Done) {
-	p.link.calls.Add(1)
 	p.mu.Lock()
 	if c.isPush {
 		p.pushes++

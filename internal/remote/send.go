@@ -68,15 +68,12 @@ func (s *server) pump(most int) {
 	}
 	s.writing = true
 	conn, err := s.conn, error(nil)
-	for unflushed := false; err == nil; {
-		if s.hasWork() && s.backlog <= most {
-			err, unflushed = s.sendNext(conn), true
-		} else if unflushed {
+	more := func() bool { return err == nil && s.hasWork() && s.backlog <= most }
+	for more() {
+		if err = s.sendNext(conn); err == nil && !more() {
 			s.mu.Unlock()
-			err, unflushed = conn.Flush(), false
+			err = conn.Flush()
 			s.mu.Lock()
-		} else {
-			break
 		}
 	}
 	if err != nil {

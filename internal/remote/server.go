@@ -162,7 +162,7 @@ func (s *server) watch(ctx context.Context, conn *wire.Conn) (silence time.Durat
 	interval := wire.BeatInterval(s.hello.Timeout)
 	tick := time.NewTicker(interval)
 	defer tick.Stop()
-	var reads, calls int64
+	reads, calls := int64(0), uint64(0)
 	for {
 		select {
 		case <-tick.C:
@@ -174,7 +174,7 @@ func (s *server) watch(ctx context.Context, conn *wire.Conn) (silence time.Durat
 		} else if silence >= s.hello.Timeout/2 {
 			conn.Close()
 		}
-		now := s.link.calls.Load()
+		now := s.link.activity()
 		beat := wire.Marshal(s.link.pulse(now != calls))
 		s.mu.Lock()
 		s.beat, calls = beat, now

@@ -40,7 +40,8 @@ func (p *parameter) transfer(ctx context.Context, op wire.Op, b *param.Block) er
 		for k, a := range part.Arrays {
 			if len(r.answer) < len(a) {
 				return r.server.named(fmt.Errorf("%w: a block is cut short", param.ErrProtocol))
-			} else if part.places != nil {
+			}
+			if part.places != nil {
 				scatter(b.Arrays[k], r.answer, part.places, len(a)/len(part.places))
 			} else {
 				copy(a, r.answer)
