@@ -15,7 +15,7 @@ TENSORFLOW := $(call venv,tensorflow,bench/peers/requirements-tensorflow.txt)
 install_venv = $(PYTHON) -m venv $(@D) && $(@D)/bin/pip install --quiet --disable-pip-version-check -r $(1) && touch $@
 
 # The packages that start goroutines or are called from several.
-CONCURRENT := . ./model $(addprefix ./internal/,checkpoint data engine exchange feed kernel parallel store)
+CONCURRENT := . ./model ./pserver $(addprefix ./internal/,checkpoint data engine exchange feed grad hub kernel parallel remote store wire)
 
 .PHONY: build test lint bench bench-quick fixtures
 
@@ -24,7 +24,8 @@ build:
 
 test:
 	go test ./...
-	go test -race $(CONCURRENT)
+	@# The race detector allocates, so allocations are counted without it.
+	go test -race -skip NothingIsAllocated $(CONCURRENT)
 	go test -race ./internal/train -run 'SameBits|FailedRun|BestModel'
 
 lint: $(GOLANGCI) $(LINTERS)/ready
