@@ -125,7 +125,9 @@ func (s *server) abandon(r *request) {
 	r.abandoned = true
 	for s.sending == r || s.receiving == r {
 		// Half a frame cannot be taken back. The other requests go on the next connection.
-		s.conn.Close()
+		if s.conn != nil { // else it is closed already, and its writer has yet to notice
+			s.conn.Close()
+		}
 		s.idle.Wait()
 	}
 }
