@@ -135,6 +135,20 @@ func (c *cluster) total(of func(gradmesh.ServerStatus) int64) (sum int64) {
 	return sum
 }
 
+// await returns once a figure is above 0 on some server.
+func (c *cluster) await(of func(gradmesh.ServerStatus) int64) {
+	c.t.Helper()
+	for sum := int64(0); sum == 0; {
+		sum = c.total(of)
+	}
+}
+
+// awaitWaiting returns once a server has held a request that waits for another worker.
+func (c *cluster) awaitWaiting() {
+	c.t.Helper()
+	c.await(func(s gradmesh.ServerStatus) int64 { return int64(s.Waiting) })
+}
+
 // wantTensor requires every value of a tensor to be want.
 func wantTensor[T gradmesh.Number](c *cluster, tensor *gradmesh.TensorOf[T], want T) {
 	c.t.Helper()

@@ -101,11 +101,3 @@ func TestAWorkerThatLeavesReleasesThoseWhoWait(t *testing.T) {
 		wantTensor(c, n, 3)
 	}
 }
-
-// awaitWaiting returns once a server holds a request that waits for another worker.
-func (c *cluster) awaitWaiting() {
-	c.t.Helper()
-	for waited := int64(0); waited == 0; {
-		waited = c.total(func(s gradmesh.ServerStatus) int64 { return int64(s.Waiting) })
-	}
-}

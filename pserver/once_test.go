@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"runtime"
 	"testing"
+	"time"
 
 	"github.com/gradmesh/gradmesh"
 	"github.com/gradmesh/gradmesh/internal/testnet"
@@ -14,13 +15,13 @@ import (
 )
 
 // seededFaults breaks every connection, in its requests or its replies, at a
-// point from its first byte to a few megabytes on: as often within a handshake
+// point from its first byte to two megabytes on: as often within a handshake
 // or a header as within a block.
 func seededFaults(seed uint64) func(server int) func() fault {
 	return func(server int) func() fault {
 		r := rand.New(rand.NewPCG(seed, uint64(server)))
 		return func() fault {
-			f, at := noFault, r.Int64N(1<<[]int{8, 10, 12, 20, 21, 22}[r.IntN(6)])
+			f, at := fault{requests: 2 << 20, replies: 2 << 20}, r.Int64N(1<<[]int{8, 10, 12, 19, 20, 21}[r.IntN(6)])
 			if r.IntN(2) == 0 {
 				f.requests = at
 			} else {
@@ -138,8 +139,11 @@ func TestClosedClientsLeaveNothingInTheDuplicateFilter(t *testing.T) {
 		check(t, c.counter(client, "n", 1).Push(c.ctx, []int64{1}), client.Close())
 	}
 	wantTensor(c, c.counter(c.open(gradmesh.Options{}), "n", 1), 50)
-	if n := c.status().Servers[0].Remembered; n > 1 {
-		t.Errorf("the duplicate filter has %d entries", n)
+	// A server forgets a client just after answering its goodbye.
+	for began := time.Now(); c.status().Servers[0].Remembered > 1; {
+		if time.Since(began) > patient/2 { // after the whole of it, even a lost client is forgotten
+			t.Fatal("the duplicate filter has entries for closed clients")
+		}
 	}
 }
 

@@ -14,9 +14,21 @@ import (
 type fault struct {
 	requests, replies int64
 	garbage           []byte // what the server gets in place of further requests
+	stalls            bool   // the connection stays open
 }
 
 var noFault = fault{requests: math.MaxInt64, replies: math.MaxInt64}
+
+// firstOnly gives a fault to each server's first connection.
+func firstOnly(f fault) func(server int) func() fault {
+	return func(int) func() fault {
+		next := f
+		return func() (f fault) {
+			f, next = next, noFault
+			return f
+		}
+	}
+}
 
 // A proxy is the network in front of a server.
 type proxy struct {
@@ -71,17 +83,20 @@ func (p *proxy) carry(client net.Conn, address string) {
 		return
 	}
 	var both sync.WaitGroup
-	both.Go(func() { p.pass(server, client, f.requests, f.garbage) })
-	both.Go(func() { p.pass(client, server, f.replies, nil) })
+	both.Go(func() { p.pass(server, client, f.requests, f) })
+	both.Go(func() { p.pass(client, server, f.replies, fault{}) })
 	both.Wait()
 }
 
-func (p *proxy) pass(to, from net.Conn, limit int64, garbage []byte) {
+func (p *proxy) pass(to, from net.Conn, limit int64, then fault) {
 	defer to.Close()
 	defer from.Close()
 	if _, err := io.CopyN(valve{p, to}, from, limit); err == nil {
 		p.cuts.Add(1)
-		_, _ = to.Write(garbage) // the server may hang up halfway
+		_, _ = to.Write(then.garbage) // the server may hang up halfway
+		if then.stalls {
+			_, _ = io.Copy(io.Discard, from)
+		}
 	}
 }
 

@@ -1,6 +1,7 @@
 package pserver_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"math"
@@ -144,12 +145,7 @@ func TestGarbageDisturbsNobody(t *testing.T) {
 	for at := int64(0); ; at += 13 {
 		garbled := fault{requests: at, replies: noFault.replies, garbage: make([]byte, 4096)}
 		_, _ = noise.Read(garbled.garbage)
-		way, proxies := c.behindProxies(func(int) func() fault {
-			return func() (f fault) {
-				f, garbled = garbled, noFault
-				return f
-			}
-		})
+		way, proxies := c.behindProxies(firstOnly(garbled))
 		// Its own fate depends on where the garbage falls.
 		if client, err := gradmesh.Open(c.ctx, way.target(), gradmesh.Options{Timeout: patient}); err == nil {
 			if table, err := client.Table(c.ctx, fmt.Sprint(at), gradmesh.TableSpec{Dim: 1, Optimizer: add}); err == nil {
@@ -165,6 +161,22 @@ func TestGarbageDisturbsNobody(t *testing.T) {
 	if n := c.status().Servers[0].Refused; n < 20 {
 		t.Errorf("the server refused %d frames", n)
 	}
+}
+
+func TestAClientThatStallsInMidFrameHoldsNobodyUpForLong(t *testing.T) {
+	t.Parallel()
+	const rows, dim = 1024, 256 // a frame larger than all of this server's room for them
+	c := newCluster(t, 1, pserver.Options{MaxMemory: 16 << 20})
+	way, _ := c.behindProxies(firstOnly(fault{requests: 100_000, replies: noFault.replies, stalls: true}))
+	table := c.tally(way.open(gradmesh.Options{}), "rows", dim)
+	n := c.counter(c.open(gradmesh.Options{}), "n", threeBlocks)
+	stalled := table.StartPush(c.ctx, idRange(0, rows), filled[float32](rows*dim, 1))
+	c.await(func(s gradmesh.ServerStatus) int64 { return s.PeakBuffered })
+
+	ctx, cancel := context.WithTimeout(c.ctx, patient/3) // before silence alone would end the stall
+	defer cancel()
+	check(t, n.Push(ctx, make([]int64, threeBlocks)), stalled.Wait())
+	c.wantRows(table, idRange(0, rows), 1)
 }
 
 func TestMutualTLS(t *testing.T) {

@@ -70,6 +70,7 @@ func train(ctx context.Context, c *gradmesh.Client) error {
 				return err
 			}
 		}
+		c.Record(gradmesh.Work{Steps: 1, Examples: int64((end - first) * perLane)}) // for `gradmesh status`
 		if step%50 == 0 || step == steps-1 {
 			fmt.Printf("step %d loss %.4f\n", step, loss/float32((end-first)*perLane))
 		}
