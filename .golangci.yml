@@ -38,6 +38,7 @@ linters:
             - "**/internal/device/**"
             - "**/internal/scorer/**"
             - "**/internal/engine/**"
+            - "**/internal/child/**"
             - "**/model/**"
           deny:
             - {pkg: github.com/gradmesh/gradmesh/internal/store, desc: go through package gradmesh}

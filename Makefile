@@ -15,7 +15,7 @@ TENSORFLOW := $(call venv,tensorflow,bench/peers/requirements-tensorflow.txt)
 install_venv = $(PYTHON) -m venv $(@D) && $(@D)/bin/pip install --quiet --disable-pip-version-check -r $(1) && touch $@
 
 # The packages that start goroutines or are called from several.
-CONCURRENT := . ./model ./pserver $(addprefix ./internal/,checkpoint data engine exchange feed grad hub kernel parallel remote store wire)
+CONCURRENT := . ./model ./pserver $(addprefix ./internal/,checkpoint child data engine exchange feed grad hub kernel parallel remote store wire)
 
 .PHONY: build test lint bench bench-quick fixtures
 
@@ -26,7 +26,7 @@ test:
 	go test ./...
 	@# The race detector allocates, so allocations are counted without it.
 	go test -race -skip NothingIsAllocated $(CONCURRENT)
-	go test -race ./internal/train -run 'SameBits|FailedRun|BestModel'
+	go test -race ./internal/train -run 'SameJob|SeveralRuns|Async|Staleness|Echoes|FailedRun|BestModel'
 
 lint: $(GOLANGCI) $(LINTERS)/ready
 	$(GOLANGCI) run

@@ -119,11 +119,11 @@ func (d DeepFM) Run(ctx context.Context, threads int) (float64, error) {
 		if step == d.Warmup {
 			began = time.Now()
 		}
-		loss, weight, err := e.Train(ctx, &b, engine.Step{Number: uint64(step), Lanes: lanes})
+		done, err := e.Train(ctx, &b, engine.Step{Number: uint64(step), Lanes: lanes})
 		if err != nil {
 			return 0, err
 		}
-		losses = append(losses, loss/weight)
+		losses = append(losses, done.Loss/done.Weight)
 	}
 	rate := float64(d.Steps*d.Batch) / time.Since(began).Seconds()
 	if first, last := losses[0], losses[len(losses)-1]; !(last < 0.9*first) {

@@ -3,11 +3,13 @@ package main
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"math"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -15,6 +17,7 @@ import (
 	"github.com/gradmesh/gradmesh/internal/checkpoint"
 	"github.com/gradmesh/gradmesh/internal/job"
 	"github.com/gradmesh/gradmesh/internal/monitor"
+	"github.com/gradmesh/gradmesh/internal/param"
 	"github.com/gradmesh/gradmesh/internal/train"
 )
 
@@ -33,6 +36,9 @@ var keyFlags = []struct{ name, key, usage string }{
 	{"batch", "training.batch", "`N` examples a step"},
 	{"lanes", "training.lanes", "split a batch over `N` lanes, a power of two (default: 128 examples each)"},
 	{"seed", "training.seed", "`N` decides the first values, the shuffle and the hold-out (default 0)"},
+	{"consistency", "training.consistency", "`MODE` is sync, async or staleness:N; only sync keeps the same bits (default sync)"},
+	{"exchange", "training.exchange", "workers exchange with the servers every `PERIOD`: batch, a number of batches, or epoch (default batch)"},
+	{"send", "training.send", "`WHAT` they send for tensors: gradients, or values to be averaged (default gradients)"},
 }
 
 func trainCommand(threads *int) *cobra.Command {
@@ -53,7 +59,7 @@ COLS is a comma-separated list of names, positions from 1, ranges (15-40) or all
 			if options.Out == "" && !dryRun {
 				return wrongCallf("train needs --out DIR, the folder for the model")
 			}
-			if err := checkOneValue(os.Args, len(args)); err != nil {
+			if err := cmp.Or(checkOneValue(os.Args, len(args)), checkWhere(options)); err != nil {
 				return err
 			}
 			j, err := readJob(args)
@@ -71,6 +77,11 @@ COLS is a comma-separated list of names, positions from 1, ranges (15-40) or all
 			defer options.Console.Close()
 			if dryRun {
 				return printResolved(cmd, j, options)
+			}
+			if options.Workers > 1 || options.Servers > 0 {
+				if options.Program, err = os.Executable(); err != nil {
+					return fmt.Errorf("cannot start children: %w", err)
+				}
 			}
 			summary, err := train.Run(cmd.Context(), j, options)
 			if options.Console.Close(); summary != nil {
@@ -101,7 +112,24 @@ COLS is a comma-separated list of names, positions from 1, ranges (15-40) or all
 	f.Float64("l2", 0, "an L2 penalty `X` for each occurrence of an id")
 	f.StringArray("set", nil, "set any key of the job file: `KEY=VALUE` (may be repeated)")
 	f.StringVar(&options.Device, "device", "cpu", "compute on `NAME`: cpu, cuda, or a list such as cuda:0,cuda:1")
+	f.IntVar(&options.Workers, "workers", 1, "share the work among `N` processes")
+	f.IntVar(&options.Servers, "servers", 0, "keep the parameters in `N` server processes (default: in this one)")
+	f.DurationVar(&options.Timeout, "timeout", train.DefaultTimeout, "fail if a worker or a server stalls for this `DURATION`")
+	f.Var((*sizeFlag)(&options.MaxMemory), "max-memory", "fail before a server's parameters take more than `SIZE`, such as 8GiB")
 	return cmd
+}
+
+func checkWhere(o train.Options) error {
+	const mostWorkers, mostServers, leastTimeout = 1024, param.Shards, 100 * time.Millisecond
+	switch {
+	case o.Workers < 1 || o.Workers > mostWorkers:
+		return wrongCallf("--workers must be from 1 to %d, not %d", mostWorkers, o.Workers)
+	case o.Servers < 0 || o.Servers > mostServers:
+		return wrongCallf("--servers must be from 0 to %d, not %d", mostServers, o.Servers)
+	case o.Timeout < leastTimeout:
+		return wrongCallf("--timeout must be at least %v, not %v", leastTimeout, o.Timeout)
+	}
+	return nil
 }
 
 // checkOneValue refuses --test a b, which a shell makes of an unquoted glob, and

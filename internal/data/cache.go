@@ -87,6 +87,19 @@ func (c *Cache) Finish() error {
 	return cacheError(errors.Join(c.toChunks.Flush(), c.toIndex.Flush()))
 }
 
+// A CacheSize is what it takes, besides its files, to read a finished cache.
+type CacheSize struct{ ChunkRecords, Records int64 }
+
+// Lend returns what Borrow needs in another process. The files stay the cache's.
+func (c *Cache) Lend() (CacheSize, []*os.File) {
+	return CacheSize{c.chunkRecords, c.records}, []*os.File{c.chunks, c.index}
+}
+
+// Borrow returns the cache that was lent, and takes over the files.
+func Borrow(l CacheSize, files []*os.File) *Cache {
+	return &Cache{chunks: files[0], index: files[1], chunkRecords: l.ChunkRecords, records: l.Records}
+}
+
 // Close frees the disk space.
 func (c *Cache) Close() error { return errors.Join(c.chunks.Close(), c.index.Close()) }
 

@@ -85,23 +85,23 @@ func ParseHoldout(text string) (Holdout, error) {
 
 // Split tells held-out records from the others by their numbers.
 type Split struct {
-	from, to int64 // no record outside is held out
-	held, of int64 // inside, held of every of records are
-	draws    draws
+	From, To int64 // no record outside is held out
+	Held, Of int64 // inside, Held of every Of records are
+	Draws    draws
 }
 
 // Split applies h to the first n records.
 func (h Holdout) Split(seed uint64, n int64) Split {
 	if h.Last {
-		return Split{from: n - (n*h.Millionths+Million/2)/Million, to: n, held: 1, of: 1}
+		return Split{From: n - (n*h.Millionths+Million/2)/Million, To: n, Held: 1, Of: 1}
 	}
-	return Split{to: n, held: h.Millionths, of: Million, draws: newDraws(seed, drawHoldout)}
+	return Split{To: n, Held: h.Millionths, Of: Million, Draws: newDraws(seed, drawHoldout)}
 }
 
 // Thin lowers the share of a seeded split so that it holds no more than about limit records.
 func (s Split) Thin(limit int64) Split {
-	if s.to*s.held/s.of > limit {
-		s.held, s.of = limit, s.to
+	if s.To*s.Held/s.Of > limit {
+		s.Held, s.Of = limit, s.To
 	}
 	return s
 }
@@ -109,10 +109,10 @@ func (s Split) Thin(limit int64) Split {
 // Holds reports whether a record is held out. The records are cut into equal
 // runs and one is drawn from each, so the share is exact in any part of the data.
 func (s Split) Holds(record int64) bool {
-	if record < s.from || record >= s.to || s.held == 0 {
+	if record < s.From || record >= s.To || s.Held == 0 {
 		return false
 	}
-	run := record * s.held / s.of
-	start, end := (run*s.of+s.held-1)/s.held, ((run+1)*s.of+s.held-1)/s.held
-	return record == start+s.draws.below(run, end-start)
+	run := record * s.Held / s.Of
+	start, end := (run*s.Of+s.Held-1)/s.Held, ((run+1)*s.Of+s.Held-1)/s.Held
+	return record == start+s.Draws.below(run, end-start)
 }

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"math/bits"
 	"sync/atomic"
+	"time"
 
 	"github.com/gradmesh/gradmesh"
 	"github.com/gradmesh/gradmesh/internal/device"
@@ -49,8 +50,10 @@ func (d Devices) Close() error {
 
 // An Engine serves one goroutine at a time.
 type Engine struct {
+	client   *gradmesh.Client
 	workers  []*worker
-	examples int // the most that a worker takes at once, where lanes allow
+	examples int     // the most that a worker takes at once, where lanes allow
+	mirror   *mirror // nil unless the parameters are on servers
 }
 
 // New returns an engine over parameters that the client already has.
@@ -59,13 +62,14 @@ func New(ctx context.Context, g *nn.Graph, c *gradmesh.Client, d Devices) (*Engi
 	if err != nil {
 		return nil, err
 	}
-	e := &Engine{examples: 1 << 30}
+	e := &Engine{client: c, examples: 1 << 30}
 	if d.Cached {
 		// Fewer than 512 would pack each weight matrix for too little work.
 		e.examples = min(max(512, 1<<20/g.Width), 2048)
 	}
 	for _, dev := range d.List {
-		e.workers = append(e.workers, &worker{pass: g.NewPass(dev), params: params})
+		w := &worker{pass: g.NewPass(dev), params: params}
+		w.store, e.workers = w, append(e.workers, w)
 	}
 	return e, nil
 }
@@ -76,38 +80,85 @@ type Step struct {
 	Lanes     int
 	Seed      uint64
 	RateScale float64
+	// More is set if the next step may use the values that this one leaves, so
+	// that they can be pulled early.
+	More bool
 }
 
-// Train takes one step, and returns the batch's weighted loss and its weight.
-// After an error, some parameters may have taken the step and others not.
-func (e *Engine) Train(ctx context.Context, b *feature.Batch, s Step) (loss, weight float64, err error) {
+// Part returns the examples, of a step's n, that are in the client's lanes.
+func (e *Engine) Part(n, lanes int) (first, end int) {
+	first, end = e.client.Lanes()
+	return first * n / lanes, end * n / lanes
+}
+
+// A Result describes the examples in the client's lanes.
+type Result struct {
+	Examples     int
+	Loss, Weight float64 // sums; the loss is weighted
+}
+
+// Train takes the client's lanes through one step. The batch must have their
+// Part. After an error, some parameters may have taken the step and others not.
+func (e *Engine) Train(ctx context.Context, b *feature.Batch, s Step) (done Result, err error) {
 	starts := make([]int32, s.Lanes+1)
 	for l := range starts {
-		starts[l] = int32(l * b.N / s.Lanes)
+		starts[l] = int32(l*(b.Before+b.N+b.After)/s.Lanes - b.Before)
 	}
-	// The lanes go out in aligned runs: as few as keep the workers equally busy.
-	runs := 1 << bits.Len(uint(max(len(e.workers)-1, (b.N-1)/e.examples)))
-	if runs%len(e.workers) != 0 {
-		runs *= 2
+	first, end := e.client.Lanes()
+	done.Examples = int(starts[end] - starts[first])
+	runs, noise := e.cut(first, end, done.Examples), kernel.Mix64(kernel.Mix64(s.Seed)+s.Number)
+	if e.mirror != nil {
+		e.mirror.begin(ctx, len(runs), s.More)
 	}
-	runs = min(runs, s.Lanes)
-	length, noise := s.Lanes/runs, kernel.Mix64(kernel.Mix64(s.Seed)+s.Number)
-	losses := make([]float64, runs)
-	err = e.each(ctx, runs, true, func(w *worker, run int) (err error) {
-		lanes := starts[run*length:][:length+1]
-		w.partial = gradmesh.Partial{
-			Step: s.Number, FirstLane: run * length, Lanes: length, Weight: treeWeight(b.Weights, lanes), RateScale: s.RateScale,
-		}
-		losses[run], err = w.pass.Train(w, b, lanes, noise)
+	err = e.each(ctx, len(runs), true, func(w *worker, i int) (err error) {
+		r := &runs[i]
+		lanes := starts[r.first:][:r.lanes+1]
+		r.weight = treeWeight(b.Weights, lanes)
+		w.partial = gradmesh.Partial{FirstLane: r.first, Lanes: r.lanes, Weight: r.weight, RateScale: s.RateScale}
+		r.loss, err = w.pass.Train(w.store, b, lanes, noise)
+		r.forward, r.backward = w.pass.Forward, w.pass.Backward
 		return err
 	})
 	if errors.Is(err, nn.ErrLoss) {
 		err = fmt.Errorf("step %d: %w", s.Number, err)
 	}
-	for _, l := range losses {
-		loss += l
+	work, abreast := gradmesh.Work{Steps: 1, Examples: int64(done.Examples)}, time.Duration(min(len(runs), len(e.workers)))
+	for _, r := range runs {
+		done.Loss, done.Weight = done.Loss+r.loss, done.Weight+float64(r.weight)
+		work.Forward, work.Backward = work.Forward+r.forward/abreast, work.Backward+r.backward/abreast
 	}
-	return loss, float64(treeWeight(b.Weights, starts)), err
+	e.client.Record(work)
+	return done, err
+}
+
+// A run is a subtree of the lanes, and what came of it.
+type run struct {
+	first, lanes      int
+	loss              float64
+	weight            float32
+	forward, backward time.Duration
+}
+
+// cut makes aligned runs of some lanes: as few as keep the workers equally busy.
+func (e *Engine) cut(first, end, examples int) (runs []run) {
+	n := 1 << bits.Len(uint(max(len(e.workers)-1, (examples-1)/e.examples)))
+	if n%len(e.workers) != 0 {
+		n *= 2
+	}
+	longest := max(1, (end-first)/n)
+	for first < end {
+		lanes := 1 << min(bits.TrailingZeros(uint(first)), bits.Len(uint(min(longest, end-first)))-1)
+		runs, first = append(runs, run{first: first, lanes: lanes}), first+lanes
+	}
+	return runs
+}
+
+// Flush waits for the calls that outlast a step, and drops what they pulled early.
+func (e *Engine) Flush(ctx context.Context) error {
+	if e.mirror != nil {
+		e.mirror.forget()
+	}
+	return e.client.Flush(ctx)
 }
 
 // treeWeight adds each lane's weights in order, and the lanes along the tree.
@@ -126,8 +177,11 @@ func treeWeight(weights []float32, lanes []int32) (sum float32) {
 func (e *Engine) Score(ctx context.Context, dst []float32, b *feature.Batch) error {
 	const fewest = 64 // examples that are worth a thread
 	size := min(e.examples, max(fewest, (b.N+len(e.workers)-1)/len(e.workers)))
+	if e.mirror != nil {
+		e.mirror.begin(ctx, 0, false)
+	}
 	return e.each(ctx, (b.N+size-1)/size, false, func(w *worker, run int) error {
-		scores, err := w.pass.Score(w, b, run*size, min((run+1)*size, b.N))
+		scores, err := w.pass.Score(w.store, b, run*size, min((run+1)*size, b.N))
 		copy(dst[run*size*(len(dst)/b.N):], scores)
 		return err
 	})

@@ -78,9 +78,9 @@ func TestTwentyStepsOfDeepFMAgreeWithPyTorch(t *testing.T) {
 		for _, numbers := range step.Numbers {
 			b.Columns = append(b.Columns, feature.Values{IDs: make([]uint64, b.N), Numbers: numbers})
 		}
-		loss, weight, err := e.Train(ctx, b, Step{Number: uint64(i), Lanes: lanes})
-		if err != nil || !(math.Abs(loss/weight-step.Loss) <= tolerance) {
-			t.Fatalf("step %d: loss %g, PyTorch's %g; error %v", i, loss/weight, step.Loss, err)
+		done, err := e.Train(ctx, b, Step{Number: uint64(i), Lanes: lanes})
+		if err != nil || !(math.Abs(done.Loss/done.Weight-step.Loss) <= tolerance) {
+			t.Fatalf("step %d: loss %g, PyTorch's %g; error %v", i, done.Loss/done.Weight, step.Loss, err)
 		}
 	}
 	for _, p := range graph.Params {

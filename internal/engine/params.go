@@ -59,16 +59,27 @@ func find(ctx context.Context, g *nn.Graph, c *gradmesh.Client) ([]handle, error
 	return handles, nil
 }
 
-// A worker is one device's pass, and the nn.Store that it sees.
+// at returns the partial for the parameter's open step.
+func (h handle) at(p gradmesh.Partial) gradmesh.Partial {
+	if h.table != nil {
+		p.Step = h.table.Step()
+	} else {
+		p.Step = h.tensor.Step()
+	}
+	return p
+}
+
+// A worker is one device's pass. As an nn.Store it waits for each call, which
+// is quickest while the parameters are in this process.
 type worker struct {
 	pass   *nn.Pass
 	params []handle
+	store  nn.Store // itself, or its courier
 
 	ctx      context.Context
 	training bool
 	partial  gradmesh.Partial
-	// All the rows of a tensor that the pass takes by id.
-	whole, wholeCounts []float32
+	whole    allRows
 }
 
 // Pull implements nn.Store.
@@ -82,11 +93,9 @@ func (w *worker) Pull(p *nn.Param, dst []float32, ids []uint64) error {
 	case !p.ByRow():
 		return h.tensor.Pull(w.ctx, dst)
 	}
-	w.whole = zeros(w.whole, int(p.Rows)*p.Cols)
-	err := h.tensor.Pull(w.ctx, w.whole)
-	for i, id := range ids {
-		copy(dst[i*p.Cols:][:p.Cols], w.whole[int(id)*p.Cols:])
-	}
+	w.whole.values = zeros(w.whole.values, int(p.Rows)*p.Cols)
+	err := h.tensor.Pull(w.ctx, w.whole.values)
+	pickRows(p, dst, w.whole.values, ids)
 	return err
 }
 
@@ -95,16 +104,30 @@ func (w *worker) Push(p *nn.Param, grads []float32, ids []uint64, counts []float
 	h := w.params[p.Index]
 	switch {
 	case h.table != nil:
-		return h.table.PushPartial(w.ctx, w.partial, ids, grads, counts)
+		return h.table.PushPartial(w.ctx, h.at(w.partial), ids, grads, counts)
 	case !p.ByRow():
-		return h.tensor.PushPartial(w.ctx, w.partial, grads, nil)
+		return h.tensor.PushPartial(w.ctx, h.at(w.partial), grads, nil)
 	}
-	w.whole, w.wholeCounts = zeros(w.whole, int(p.Rows)*p.Cols), zeros(w.wholeCounts, int(p.Rows))
+	w.whole.place(p, grads, ids, counts)
+	return h.tensor.PushPartial(w.ctx, h.at(w.partial), w.whole.values, w.whole.counts)
+}
+
+// allRows is the whole of a tensor that a pass takes by id.
+type allRows struct{ values, counts []float32 }
+
+// place sets the given rows, and clears the others.
+func (a *allRows) place(p *nn.Param, grads []float32, ids []uint64, counts []float32) {
+	a.values, a.counts = zeros(a.values, int(p.Rows)*p.Cols), zeros(a.counts, int(p.Rows))
 	for i, id := range ids {
-		copy(w.whole[int(id)*p.Cols:][:p.Cols], grads[i*p.Cols:])
-		w.wholeCounts[id] = counts[i]
+		copy(a.values[int(id)*p.Cols:][:p.Cols], grads[i*p.Cols:])
+		a.counts[id] = counts[i]
 	}
-	return h.tensor.PushPartial(w.ctx, w.partial, w.whole, w.wholeCounts)
+}
+
+func pickRows(p *nn.Param, dst, whole []float32, ids []uint64) {
+	for i, id := range ids {
+		copy(dst[i*p.Cols:][:p.Cols], whole[int(id)*p.Cols:])
+	}
 }
 
 func zeros(s []float32, n int) []float32 { return append(s[:0], make([]float32, n)...) }

@@ -6,6 +6,8 @@ type Batch struct {
 	Labels  []float32 // 0 or 1, a class index, or the value to regress on; zeros if labels were not read
 	Weights []float32 // always filled
 	Columns []Values  // in the order of Spec.Columns
+	// Before and After count the examples of a step that are left to other workers.
+	Before, After int
 }
 
 // Values holds one column of a Batch. Slices that the column's kind does not use are empty.

@@ -60,7 +60,7 @@ func drain(s *Stream, use func(*feature.Batch)) error {
 func text(t *testing.T, s *Stream) string {
 	t.Helper()
 	var out strings.Builder
-	check(t, drain(s, func(b *feature.Batch) { fmt.Fprintln(&out, *b) }))
+	check(t, drain(s, func(b *feature.Batch) { fmt.Fprintf(&out, "{%d %v %v %v}\n", b.N, b.Labels, b.Weights, b.Columns) }))
 	return out.String()
 }
 
@@ -341,5 +341,27 @@ func BenchmarkEpoch(b *testing.B) {
 			}
 			b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*lines), "ns/line")
 		})
+	}
+}
+
+// The records fill two windows of the shuffle, so a batch is gathered from both.
+func TestAPartIsASliceOfItsBatch(t *testing.T) {
+	lines := []byte("y,n\n")
+	for i := range 140_003 {
+		lines = fmt.Appendf(lines, "%d,n%d\n", i%2, i)
+	}
+	s := open(t, Config{Train: files(t, string(lines)), Spec: feature.Spec{Label: "y"}, Holdout: "none", Shuffle: true, Threads: 1})
+	part := func(n int) (first, end int) { return n / 8, n * 7 / 8 }
+	whole := s.Train(t.Context(), 1, 1000)
+	defer whole.Close()
+	check(t, drain(s.TrainPart(t.Context(), 1, 1000, part), func(b *feature.Batch) {
+		all, err := whole.Next()
+		check(t, err)
+		if first, end := part(all.N); b.Before != first || b.After != all.N-end || !slices.Equal(b.Columns[0].IDs, all.Columns[0].IDs[first:end]) {
+			t.Fatalf("of %d examples, got %d after %d", all.N, b.N, b.Before)
+		}
+	}))
+	if _, err := whole.Next(); !errors.Is(err, io.EOF) {
+		t.Errorf("the parts ended early: %v", err)
 	}
 }

@@ -52,9 +52,15 @@ func (s *Set) Skipped() int { return s.validSkipped + int(s.trainSkipped.Load())
 
 // Train streams one epoch.
 func (s *Set) Train(ctx context.Context, epoch, batch int) *Stream {
+	return s.TrainPart(ctx, epoch, batch, func(n int) (first, end int) { return 0, n })
+}
+
+// TrainPart streams the same batches as Train. Of a batch of n examples, it may
+// leave out those that are not in part(n).
+func (s *Set) TrainPart(ctx context.Context, epoch, batch int, part func(n int) (first, end int)) *Stream {
 	return newStream(ctx, s.Encoder, batch, func(ctx context.Context, b *batcher) error {
 		if s.train != nil {
-			return s.train.Shuffled(s.config.Seed, epoch, b.addAll)
+			return s.train.Shuffled(s.config.Seed, epoch, b.addParts(s.TrainRecords, part))
 		}
 		bad, number := budget{allowed: s.config.SkipBadRows, spent: s.validSkipped}, int64(-1)
 		return s.source.pass(ctx, &bad, visitor{

@@ -81,6 +81,10 @@ func (b *batcher) add(record []byte) error {
 	if b.queue = append(b.queue, record); b.item.batch.N+len(b.queue) < b.size {
 		return nil
 	}
+	return b.send()
+}
+
+func (b *batcher) send() error {
 	if err := b.flush(); err != nil {
 		return err
 	}
@@ -101,6 +105,30 @@ func (b *batcher) addAll(records [][]byte) error {
 		}
 	}
 	return b.flush()
+}
+
+// addParts returns a function like addAll that gathers only a part of each
+// batch. The last batch's part depends on its size, so it needs the records' count.
+func (b *batcher) addParts(left int64, part func(n int) (first, end int)) func(records [][]byte) error {
+	seen := 0 // of the batch
+	return func(records [][]byte) error {
+		for len(records) > 0 {
+			n := int(min(left, int64(b.size)))
+			first, end := part(n)
+			some := records[:min(len(records), n-seen)]
+			within := func(place int) int { return min(max(place-seen, 0), len(some)) }
+			if err := b.encoder.Gather(&b.item.batch, some[within(first):within(end)]); err != nil {
+				return err
+			}
+			if records, seen = records[len(some):], seen+len(some); seen == n {
+				b.item.batch.Before, b.item.batch.After, left, seen = first, n-end, left-int64(n), 0
+				if err := b.send(); err != nil {
+					return err
+				}
+			}
+		}
+		return nil
+	}
 }
 
 // Next returns the next batch, which is valid until the next call, or io.EOF.

@@ -116,7 +116,11 @@ func (j *Job) Marshal() ([]byte, error) {
 	portable := *j
 	portable.Data.under(here)
 	text, err := yaml.MarshalWithOptions(portable, yaml.IndentSequence(true), quoted, oneLine[feature.Column](), oneLine[nn.Layer]())
-	return append([]byte("# The resolved job. `gradmesh train` on this file gives the same model again.\n"), text...), err
+	promise := "`gradmesh train` on this file gives the same model again"
+	if varies := j.Training.Varies(); varies != "" {
+		promise = "Note: " + varies
+	}
+	return append([]byte("# The resolved job. "+promise+".\n"), text...), err
 }
 
 // oneLine writes each T in flow style.

@@ -66,6 +66,11 @@ type Training struct {
 	CutAfter      *int     `json:"cut_after,omitempty"      yaml:"cut_after,omitempty"`      // validations without a new best; 0 for never
 	CutFactor     *float64 `json:"cut_factor,omitempty"     yaml:"cut_factor,omitempty"`
 	StopAfter     *int     `json:"stop_after,omitempty"     yaml:"stop_after,omitempty"` // likewise
+
+	Consistency gradmesh.Consistency `json:"consistency,omitempty" yaml:"consistency,omitempty"`
+	MaxAge      int                  `json:"max_age,omitempty"     yaml:"max_age,omitempty"`  // steps; 0 for no bound
+	Exchange    string               `json:"exchange,omitempty"    yaml:"exchange,omitempty"` // see Round
+	Send        string               `json:"send,omitempty"        yaml:"send,omitempty"`     // Gradients or Values
 }
 
 // Model is a preset with its sizes, or layers. A resolved job has layers.
@@ -140,6 +145,7 @@ func (j *Job) Check() error {
 		{"training.validate_every", t.ValidateEvery, 1, 1 << 62},
 		{"training.cut_after", t.CutAfter, 0, 1 << 20},
 		{"training.stop_after", t.StopAfter, 0, 1 << 20},
+		{"training.max_age", &t.MaxAge, 0, 1 << 30},
 		{"model.dim", j.Model.Dim, 1, 1 << 16},
 	} {
 		if c.value != nil && *c.value < c.low {
@@ -160,7 +166,7 @@ func (j *Job) Check() error {
 	if f := t.CutFactor; f != nil && !(*f > 0 && *f <= 1) {
 		return j.fault("training.cut_factor", fmt.Errorf("must be above 0 and at most 1, not %g", *f))
 	}
-	return cmp.Or(j.checkModel(), j.checkParameters())
+	return cmp.Or(j.checkExchange(), j.checkModel(), j.checkParameters())
 }
 
 func (j *Job) checkModel() error {

@@ -88,6 +88,7 @@ var errTablesOnly = errors.New("idle and storage are for tables")
 
 func (j *Job) resolveTraining(f Facts) error {
 	t := &j.Training
+	t.Consistency, t.Exchange, t.Send = cmp.Or(t.Consistency, gradmesh.Sync), cmp.Or(t.Exchange, EveryBatch), cmp.Or(t.Send, Gradients)
 	// A larger batch repeats more ids, and so costs less for each example. But
 	// hidden layers need their number of steps.
 	batch, large, shallow := 256, f.Records == 0 || f.Records > 1<<20, j.Model.Layers == nil && !presets[j.PresetFor(f.Spec)].deep

@@ -35,7 +35,20 @@ func (c *Console) Plan(j *job.Job, preset string, set *feed.Set) {
 		cmp.Or(preset, fmt.Sprintf("%d layers", len(j.Model.Layers))), *t.Batch, *t.Lanes, *t.Epochs)
 	_ = w.Flush() // there is nowhere else to report it
 	for _, warning := range set.Warnings {
-		c.println("warning: " + Text(warning))
+		c.Warn(warning)
+	}
+}
+
+// Warn prints something that the user should know.
+func (c *Console) Warn(warning string) { c.println("warning: " + Text(warning)) }
+
+// Started says where training runs, and what its mode gives up.
+func (c *Console) Started(t *job.Training, workers int, target string) {
+	if target != "" {
+		c.println(fmt.Sprintf("workers: %d; to watch them: gradmesh status %s", workers, target))
+	}
+	if loss := t.Varies(); loss != "" {
+		c.println("note: " + loss)
 	}
 	c.began = time.Now()
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/gradmesh/gradmesh/internal/feature"
 	"github.com/gradmesh/gradmesh/internal/metric"
+	"github.com/gradmesh/gradmesh/internal/status"
 )
 
 // A Summary is the outcome of a training run.
@@ -23,11 +24,19 @@ type Summary struct {
 	Examples               int64
 	Elapsed                time.Duration
 	StoppedEarly           bool
-	Skipped, SkippedInTest int // bad rows
+	Skipped, SkippedInTest int           // bad rows
+	Validating             time.Duration // and saving
+	Status                 status.Report // without servers, it has only the one worker
 }
 
 // Print writes the closing table.
 func (s *Summary) Print(out io.Writer) error {
+	if len(s.Status.Servers) > 0 {
+		if err := PrintStatus(out, s.Status); err != nil {
+			return err
+		}
+		fmt.Fprintln(out)
+	}
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintf(w, "task\t%s\n", Task(s.Spec))
 	fmt.Fprintf(w, "trained\t%s examples in %.1f s (%s a second)", Count(s.Examples), s.Elapsed.Seconds(),
@@ -35,6 +44,12 @@ func (s *Summary) Print(out io.Writer) error {
 	if s.StoppedEarly {
 		fmt.Fprint(w, ", stopped early")
 	}
+	fmt.Fprint(w, "\ntime\t")
+	if len(s.Status.Servers) == 0 && len(s.Status.Workers) == 1 {
+		t := s.Status.Workers[0]
+		fmt.Fprintf(w, "data %s, forward %s, backward %s, push %s, pull %s; ", span(t.Data), span(t.Forward), span(t.Backward), span(t.Push), span(t.Pull))
+	}
+	fmt.Fprintf(w, "validation %s", span(s.Validating))
 	if s.Skipped > 0 {
 		fmt.Fprintf(w, "\nbad rows\t%s skipped", Count(int64(s.Skipped)))
 	}

@@ -60,7 +60,7 @@ func buildDropout(_ *builder, l *Layer, in []shape) (shape, forward, error) {
 		}
 		keys := make([]uint32, 0, x.m.Rows)
 		for i := range p.n {
-			example, rows := kernel.Mix64(kernel.Mix64(p.noise^salt)+uint64(p.first+i)), int32(1)
+			example, rows := kernel.Mix64(kernel.Mix64(p.noise^salt)+uint64(p.batch.Before+p.first+i)), int32(1)
 			if x.items != nil {
 				rows = x.items.offsets[i+1] - x.items.offsets[i]
 			}

@@ -132,13 +132,13 @@ func (p *Pass) picked(param *Param) *value {
 			if param.Scale != 1 {
 				p.dev.Map(s.picked.grad, scaled(s.picked.grad, param.Scale))
 			}
-			if param.Cols == 1 { // for Train to scatter
-				s.grad = p.dev.Download(s.picked.grad)
+			if param.Cols == 1 { // for push to scatter
+				p.finish(param, s.picked.grad)
 				return
 			}
 			grad := p.dev.New(len(plan.ids), param.Cols)
 			p.dev.Gather(grad, s.picked.grad, plan.backward, 1, false)
-			s.grad = p.dev.Download(grad)
+			p.finish(param, grad)
 		})
 	}
 	return s.picked

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/gradmesh/gradmesh/internal/device"
 	"github.com/gradmesh/gradmesh/internal/feature"
@@ -18,11 +19,22 @@ type Store interface {
 	Push(p *Param, grads []float32, ids []uint64, counts []float32) error
 }
 
+// A Remote is a Store that answers slowly. It hears of all of a run's pulls
+// before the first, and gets each gradient as soon as the device has it.
+type Remote interface {
+	Store
+	// Expect announces the Pull of a parameter that goes ByRow. The ids last until then.
+	Expect(p *Param, ids []uint64)
+}
+
 // ErrLoss reports a loss that is NaN or infinite.
 var ErrLoss = errors.New("the loss is not finite")
 
 // A Pass runs a graph on one device, for one goroutine at a time.
 type Pass struct {
+	// Forward and Backward are the time that the last Train spent outside the store.
+	Forward, Backward time.Duration
+
 	graph     *Graph
 	dev       device.Device
 	plans     []plan // one for each lookup
@@ -38,7 +50,9 @@ type Pass struct {
 	params   []paramState
 	outputs  []*value
 	tape     []func() // run last to first, these are the backward pass
+	unpushed []*Param // whose gradients the device has been asked for
 	ints     []int32
+	mark     time.Time // up to which time has been counted
 	err      error
 }
 
@@ -88,8 +102,14 @@ func (p *Pass) Train(s Store, b *feature.Batch, lanes []int32, noise uint64) (fl
 	grad, _ := p.gradOf(out)
 	p.dev.Loss(p.graph.loss, each, grad, out.m, targets)
 	losses := p.dev.Download(each)
+	p.Forward += p.lap()
+	_, early := s.(Remote)
 	for _, step := range slices.Backward(p.tape) {
-		step()
+		if step(); early && len(p.unpushed) > 0 && p.dev.Idle() {
+			if err := p.push(); err != nil {
+				return 0, err
+			}
+		}
 	}
 	if err := p.dev.Wait(); err != nil {
 		return 0, err
@@ -99,32 +119,55 @@ func (p *Pass) Train(s Store, b *feature.Batch, lanes []int32, noise uint64) (fl
 		loss += float64(l)
 	}
 	// The pushes go first, since their error can name a parameter.
-	for _, param := range p.graph.Params {
+	err := p.push()
+	if err == nil && (math.IsNaN(loss) || math.IsInf(loss, 0)) {
+		err = ErrLoss
+	}
+	return loss, err
+}
+
+// finish notes that a parameter's gradient is complete.
+func (p *Pass) finish(param *Param, grad device.Matrix) {
+	p.params[param.Index].grad, p.unpushed = p.dev.Download(grad), append(p.unpushed, param)
+}
+
+// push hands over the finished gradients, the first layers' first.
+func (p *Pass) push() error {
+	slices.SortFunc(p.unpushed, func(a, b *Param) int { return a.Index - b.Index })
+	for _, param := range p.unpushed {
 		var ids []uint64
 		var counts []float32
 		grad := p.params[param.Index].grad
 		if param.ByRow() {
 			plan := &p.plans[param.lookup]
 			if ids, counts = plan.ids, plan.counts; param.Cols == 1 {
-				p.scattered = plan.scatter(p.scattered, grad, len(lanes)-1)
+				p.scattered = plan.scatter(p.scattered, grad, len(p.lanes)-1)
 				grad = p.scattered
 			}
 		}
-		if err := s.Push(param, grad, ids, counts); err != nil {
-			return loss, err
+		p.Backward += p.lap()
+		if err := p.store.Push(param, grad, ids, counts); err != nil {
+			return err
 		}
+		p.lap()
 	}
-	if math.IsNaN(loss) || math.IsInf(loss, 0) {
-		return loss, ErrLoss
-	}
-	return loss, nil
+	p.unpushed = p.unpushed[:0]
+	return nil
+}
+
+// lap returns the time since it was last called.
+func (p *Pass) lap() time.Duration {
+	passed := time.Since(p.mark)
+	p.mark = p.mark.Add(passed)
+	return passed
 }
 
 func (p *Pass) forward(s Store, b *feature.Batch, lanes []int32) *value {
+	p.Forward, p.Backward, p.mark = 0, 0, time.Now()
 	p.dev.Reset()
 	p.store, p.batch, p.err = s, b, nil
 	p.first, p.n = int(lanes[0]), int(lanes[len(lanes)-1]-lanes[0])
-	p.tape, p.ints, p.lanes = p.tape[:0], p.ints[:0], p.lanes[:0]
+	p.tape, p.unpushed, p.ints, p.lanes = p.tape[:0], p.unpushed[:0], p.ints[:0], p.lanes[:0]
 	for _, start := range lanes {
 		p.lanes = append(p.lanes, start-lanes[0])
 	}
@@ -134,6 +177,13 @@ func (p *Pass) forward(s Store, b *feature.Batch, lanes []int32) *value {
 	for i, l := range p.graph.lookups {
 		if p.err = p.plans[i].fill(l, p); p.err != nil {
 			return nil
+		}
+	}
+	if remote, ok := s.(Remote); ok {
+		for _, param := range p.graph.Params {
+			if param.ByRow() {
+				remote.Expect(param, p.plans[param.lookup].ids)
+			}
 		}
 	}
 	var in []*value
@@ -158,7 +208,9 @@ func (p *Pass) upload(rows, cols int, fill func(host []float32)) device.Matrix {
 func (p *Pass) pull(param *Param, rows int, ids []uint64) device.Matrix {
 	return p.upload(rows, param.Cols, func(host []float32) {
 		if p.err == nil {
+			p.Forward += p.lap()
 			p.err = p.store.Pull(param, host, ids)
+			p.lap()
 		}
 	})
 }
@@ -183,7 +235,7 @@ func (p *Pass) credit(param *Param, x, dy device.Matrix, items *items) {
 		slices.Reverse(s.terms)
 		grad := p.dev.New(int(param.Rows), param.Cols)
 		p.dev.SumProducts(grad, s.terms)
-		s.grad = p.dev.Download(grad)
+		p.finish(param, grad)
 	}
 }
 

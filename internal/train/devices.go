@@ -58,3 +58,11 @@ func parseGPUs(list string) (numbers []int, err error) {
 	}
 	return numbers, nil
 }
+
+// shareGPUs returns one worker's part of what the --device flag names. Workers
+// share a GPU only if there are too few.
+func shareGPUs(name string, workers, rank int) string {
+	all := strings.Split(name, ",")
+	first := rank * len(all) / workers
+	return strings.Join(all[first:max(first+1, (rank+1)*len(all)/workers)], ",")
+}

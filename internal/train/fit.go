@@ -1,15 +1,14 @@
 package train
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"time"
 
 	"github.com/gradmesh/gradmesh"
-	"github.com/gradmesh/gradmesh/internal/engine"
 	"github.com/gradmesh/gradmesh/internal/feed"
 	"github.com/gradmesh/gradmesh/internal/job"
 	"github.com/gradmesh/gradmesh/internal/metric"
@@ -18,12 +17,12 @@ import (
 	"github.com/gradmesh/gradmesh/internal/scorer"
 )
 
-// A run is a job in training.
+// A run is a job in training, as the parent steers it.
 type run struct {
 	job     *job.Job
 	set     *feed.Set
+	crew    *crew
 	client  *gradmesh.Client
-	engine  *engine.Engine
 	scorer  *scorer.Scorer
 	console *monitor.Console
 	staging string
@@ -31,9 +30,8 @@ type run struct {
 	at           scorer.Position
 	epochRecords int64 // an estimate while epochSteps is zero
 	epochSteps   int64
-	validatedAt  uint64
+	validated    tally // the crew's total at the last validation
 	plateau      plateau
-	loss, weight float64 // of training, since the last report
 	summary      monitor.Summary
 }
 
@@ -41,94 +39,113 @@ type run struct {
 var errEnough = errors.New("validation has stopped improving")
 
 // fit trains a resolved job, and leaves the best model in staging.
-func fit(ctx context.Context, j *job.Job, graph *nn.Graph, set *feed.Set, o Options, staging string) (*monitor.Summary, error) {
-	t, began := j.Training, time.Now()
-	devices, err := OpenDevices(o.Device, o.Threads, *t.Lanes)
+func fit(outer context.Context, j *job.Job, graph *nn.Graph, set *feed.Set, o Options, staging string) (*monitor.Summary, error) {
+	began := time.Now()
+	ctx, cancel := context.WithCancelCause(outer)
+	defer cancel(nil)
+	site := &site{Options: o, cancel: cancel}
+	r := &run{job: j, set: set, console: o.Console, staging: staging, epochRecords: set.TrainRecords, plateau: newPlateau(j.Training)}
+	err := site.start(ctx, j, graph, set)
+	if err == nil {
+		o.Console.Started(&j.Training, o.Workers, site.target())
+		r.crew, r.client, r.scorer = site.crew, site.rigs[0].client, scorer.New(site.rigs[0].engine, set.Encoder)
+		err = r.train(ctx)
+	}
 	if err != nil {
-		return nil, err
+		site.fail(explain(err))
+		<-ctx.Done()
+		site.abandon()
+		return nil, cmp.Or(outer.Err(), site.name(context.Cause(ctx)))
 	}
-	defer devices.Close()
-	r := &run{job: j, set: set, console: o.Console, staging: staging, epochRecords: set.TrainRecords, plateau: newPlateau(t)}
-	if r.client, err = gradmesh.Open(ctx, "", gradmesh.Options{Lanes: *t.Lanes, Seed: t.Seed, Threads: o.Threads}); err != nil {
-		return nil, err
+	s := &r.summary
+	s.Out, s.Spec, s.Skipped = o.Out, set.Encoder.Spec(), r.crew.skipped()
+	s.Steps, s.Examples, s.Elapsed = r.at.Step, r.at.Examples, time.Since(began)
+	if s.Status, err = site.finish(outer); err != nil {
+		o.Console.Warn("after the model was saved: " + err.Error())
 	}
-	defer r.client.Close()
-	if err := engine.Declare(ctx, r.client, j, graph); err != nil {
-		return nil, err
+	return s, nil
+}
+
+// explain says what a user can do about an error.
+func explain(err error) error {
+	switch {
+	case errors.Is(err, gradmesh.ErrNonFinite) || errors.Is(err, nn.ErrLoss) || errors.Is(err, scorer.ErrOverflow):
+		return fmt.Errorf("training diverged, and no model was saved: %w; a lower --lr may help", err)
+	case errors.Is(err, gradmesh.ErrLimit):
+		return fmt.Errorf("%w; the model needs more memory, a higher --max-memory, or tables that are bounded by rows", err)
 	}
-	if r.engine, err = engine.New(ctx, graph, r.client, devices); err != nil {
-		return nil, err
-	}
-	r.scorer = scorer.New(r.engine, set.Encoder)
-	if !set.Estimated {
-		r.epochSteps = (set.TrainRecords + int64(*t.Batch) - 1) / int64(*t.Batch)
+	return err
+}
+
+func (r *run) train(ctx context.Context) (err error) {
+	t := &r.job.Training
+	if !r.set.Estimated {
+		r.epochSteps = (r.set.TrainRecords + int64(*t.Batch) - 1) / int64(*t.Batch)
 	}
 	for epoch := 0; epoch < *t.Epochs && err == nil; epoch++ {
 		r.at.Epoch = epoch
 		err = r.epoch(ctx)
 	}
-	s := &r.summary
-	if s.StoppedEarly = errors.Is(err, errEnough); err == nil && set.ValidRecords == 0 {
-		err = r.save(ctx, nil)
+	if r.summary.StoppedEarly = errors.Is(err, errEnough); r.summary.StoppedEarly {
+		return nil
+	} else if err == nil && r.set.ValidRecords == 0 {
+		return r.save(ctx, nil)
 	}
-	if errors.Is(err, gradmesh.ErrNonFinite) || errors.Is(err, nn.ErrLoss) || errors.Is(err, scorer.ErrOverflow) {
-		return nil, fmt.Errorf("training diverged, and no model was saved: %w; a lower --lr may help", err)
-	} else if err != nil && !s.StoppedEarly {
-		return nil, err
-	}
-	s.Out, s.Spec, s.Skipped = o.Out, set.Encoder.Spec(), set.Skipped()
-	s.Steps, s.Examples, s.Elapsed = r.at.Step, r.at.Examples, time.Since(began)
-	return s, nil
+	return err
 }
 
+// epoch has the crew run from one validation to the next.
 func (r *run) epoch(ctx context.Context) error {
-	t := r.job.Training
-	stream := r.set.Train(ctx, r.at.Epoch, *t.Batch)
-	defer stream.Close()
+	start := r.crew.total()
 	var steps, records int64
-	for {
-		b, err := stream.Next()
-		if errors.Is(err, io.EOF) {
-			r.epochSteps, r.epochRecords = steps, records
-			return r.validate(ctx, records)
-		} else if err != nil {
-			return err
-		}
-		scorer.Standardize(b, r.set.Encoder)
-		loss, weight, err := r.engine.Train(ctx, b, engine.Step{
-			Number: r.at.Step, Lanes: *t.Lanes, Seed: t.Seed, RateScale: r.plateau.rateScale,
-		})
-		if err != nil {
-			return err
-		}
-		steps, records = steps+1, records+int64(b.N)
-		r.at.Step, r.at.Examples = r.at.Step+1, r.at.Examples+int64(b.N)
-		r.loss, r.weight = r.loss+loss, r.weight+weight
-		r.console.Stepped(r.progress(records))
-		due := validationDue(steps, r.epochSteps)
-		if t.ValidateEvery != nil {
-			due = r.at.Step%uint64(*t.ValidateEvery) == 0
-		}
-		if due {
-			if err := r.validate(ctx, records); err != nil {
-				return err
-			}
+	progress := func() {
+		now := r.crew.total()
+		steps, records = now.Steps-start.Steps, now.Examples-start.Examples
+		if r.at.Step, r.at.Examples = uint64(now.Steps), now.Examples; now.Steps > r.validated.Steps {
+			r.console.Stepped(r.progress(records))
 		}
 	}
+	for over := false; !over; {
+		var err error
+		o := order{Epoch: r.at.Epoch, From: steps, To: steps + r.stretch(steps), Step: r.at.Step, RateScale: r.plateau.rateScale}
+		if over, err = r.crew.run(ctx, o, progress); err != nil {
+			return err
+		}
+		if over {
+			r.epochSteps, r.epochRecords = steps, records
+		}
+		if err := r.validate(ctx, records); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// stretch returns how many steps to take, after so many of the epoch, before
+// validating. A validation needs an exchange, so it waits until one is due.
+func (r *run) stretch(steps int64) int64 {
+	n := nextValidation(steps, r.epochSteps) - steps
+	if every := r.job.Training.ValidateEvery; every != nil {
+		n = int64(*every) - int64(r.at.Step)%int64(*every)
+	}
+	round := r.crew.round()
+	return (min(n, job.WholeEpoch) + round - 1) / round * round
 }
 
 func (r *run) progress(records int64) monitor.Progress {
+	now := r.crew.total()
 	return monitor.Progress{
 		Epoch: r.at.Epoch, Epochs: *r.job.Training.Epochs, Records: records, EpochRecords: max(records, r.epochRecords),
-		Step: r.at.Step, Examples: r.at.Examples, Loss: r.loss / r.weight,
+		Step: r.at.Step, Examples: r.at.Examples, Loss: (now.Loss - r.validated.Loss) / (now.Weight - r.validated.Weight),
 	}
 }
 
 // validate reports on the model, and keeps it if it is the best so far.
 func (r *run) validate(ctx context.Context, records int64) error {
-	if r.validatedAt != r.at.Step {
+	defer func(began time.Time) { r.summary.Validating += time.Since(began) }(time.Now())
+	if uint64(r.validated.Steps) != r.at.Step {
 		v := monitor.Validation{Progress: r.progress(records)}
-		r.validatedAt, r.loss, r.weight = r.at.Step, 0, 0
+		r.validated = r.crew.total()
 		if r.set.ValidRecords > 0 {
 			report, err := r.scorer.Evaluate(ctx, r.set.Valid(ctx, scorer.Batch))
 			if err != nil {

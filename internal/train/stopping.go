@@ -1,6 +1,10 @@
 package train
 
-import "github.com/gradmesh/gradmesh/internal/job"
+import (
+	"math/bits"
+
+	"github.com/gradmesh/gradmesh/internal/job"
+)
 
 // A plateau follows the validation loss, and decides when to cut the rate and
 // when to stop.
@@ -45,13 +49,16 @@ func (p *plateau) observe(loss float64) (best bool) {
 
 func (p *plateau) exhausted() bool { return p.stopAfter > 0 && p.idle >= p.stopAfter }
 
-// validationDue reports whether to validate after the given step of an epoch,
-// counted from 1, other than its last. epochSteps is zero while unknown.
-func validationDue(step, epochSteps int64) bool {
+// nextValidation returns after how many steps of an epoch to validate next,
+// when so many have been taken. epochSteps is zero while unknown.
+func nextValidation(steps, epochSteps int64) int64 {
 	const perEpoch, fewestSteps, firstWhenUnknown = 4, 16, 512
 	if epochSteps == 0 {
-		return step >= firstWhenUnknown && step&(step-1) == 0
+		return max(firstWhenUnknown, int64(1)<<bits.Len64(uint64(steps)))
 	}
 	n := min(perEpoch, epochSteps/fewestSteps)
-	return step < epochSteps && step*n/epochSteps > (step-1)*n/epochSteps
+	if next := steps*n/epochSteps + 1; next < n {
+		return (next*epochSteps + n - 1) / n
+	}
+	return job.WholeEpoch
 }

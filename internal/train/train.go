@@ -1,15 +1,20 @@
 // Package train carries out a job, from its files to a model folder: epochs,
-// validation, and when to stop. Package engine takes the steps.
+// validation, when to stop, and the processes that share the work. Package
+// engine takes the steps.
 package train
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math"
+	"math/bits"
 	"path/filepath"
 	"slices"
+	"time"
 
+	"github.com/gradmesh/gradmesh"
 	"github.com/gradmesh/gradmesh/internal/feature"
 	"github.com/gradmesh/gradmesh/internal/feed"
 	"github.com/gradmesh/gradmesh/internal/job"
@@ -19,19 +24,34 @@ import (
 	"github.com/gradmesh/gradmesh/internal/scorer"
 )
 
-// Options say where a job runs. The model does not depend on them.
+// Options say where a job runs. A model that is trained in step, exchanging
+// gradients for every batch, does not depend on them.
 type Options struct {
 	Out     string
 	Force   bool // replace a model in Out
 	Threads int
 	Device  string
 	Console *monitor.Console
+
+	Workers, Servers int           // default 1, and 0 to keep the parameters in this process
+	Timeout          time.Duration // for a worker or a server to answer; default DefaultTimeout
+	MaxMemory        int64         // bytes of parameters on each server; 0 for no limit
+	// Program is the gradmesh command, for children. Without it, the workers and
+	// servers all run in this process.
+	Program string
+	// Stepped, unless nil, is called after each step by the workers in this
+	// process. It lets a test or a benchmark slow one down.
+	Stepped func(rank int)
 }
+
+// DefaultTimeout is the client's.
+const DefaultTimeout = time.Minute
 
 // Run resolves the job, trains it, and publishes the best model in o.Out. If
 // it fails before that, o.Out is as it was. If only scoring the test data
 // fails, it returns the summary with the error.
 func Run(ctx context.Context, j *job.Job, o Options) (*monitor.Summary, error) {
+	o.Workers, o.Timeout = max(o.Workers, 1), cmp.Or(o.Timeout, DefaultTimeout)
 	if err := check(j, o); err != nil {
 		return nil, err
 	}
@@ -74,7 +94,7 @@ func Resolve(ctx context.Context, j *job.Job, o Options) error {
 
 // check reports the faults that should not wait for a pass over the data.
 func check(j *job.Job, o Options) error {
-	if err := j.Check(); err != nil {
+	if err := cmp.Or(j.Check(), checkLanes(&j.Training, o.Workers)); err != nil {
 		return err
 	}
 	out, _ := filepath.Abs(o.Out)
@@ -88,6 +108,15 @@ func check(j *job.Job, o Options) error {
 	return errors.Join(err, devices.Close())
 }
 
+// checkLanes refuses workers that would have nothing to do.
+func checkLanes(t *job.Training, workers int) error {
+	if t.Lanes == nil || workers <= *t.Lanes || cmp.Or(t.Consistency, gradmesh.Sync) != gradmesh.Sync {
+		return nil
+	}
+	return &job.Error{Err: fmt.Errorf("%d workers need a lane each, but the job has %d; give --lanes %d or more",
+		workers, *t.Lanes, 1<<bits.Len(uint(workers-1)))}
+}
+
 func prepare(ctx context.Context, j *job.Job, o Options, cacheDir string) (*feed.Set, *nn.Graph, error) {
 	d, f := &j.Data, &j.Features
 	set, err := feed.Open(ctx, feed.Config{
@@ -99,14 +128,14 @@ func prepare(ctx context.Context, j *job.Job, o Options, cacheDir string) (*feed
 	if err != nil {
 		return nil, nil, err
 	}
-	graph, err := resolve(ctx, j, set, o.Console)
+	graph, err := resolve(ctx, j, set, o)
 	if err != nil {
 		return nil, nil, errors.Join(err, set.Close())
 	}
 	return set, graph, nil
 }
 
-func resolve(ctx context.Context, j *job.Job, set *feed.Set, console *monitor.Console) (*nn.Graph, error) {
+func resolve(ctx context.Context, j *job.Job, set *feed.Set, o Options) (*nn.Graph, error) {
 	spec := set.Encoder.Spec()
 	j.Data.Format, j.Data.Holdout = set.Format, set.Holdout
 	if len(j.Data.Test) > 0 {
@@ -134,10 +163,10 @@ func resolve(ctx context.Context, j *job.Job, set *feed.Set, console *monitor.Co
 		preset = j.PresetFor(spec)
 	}
 	graph, err := j.Resolve(facts)
-	if err != nil {
+	if err = cmp.Or(err, checkLanes(&j.Training, o.Workers)); err != nil {
 		return nil, err
 	}
-	console.Plan(j, preset, set)
+	o.Console.Plan(j, preset, set)
 	return graph, nil
 }
 

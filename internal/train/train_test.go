@@ -221,10 +221,8 @@ func TestAPlateauCutsTheRateAndThenStops(t *testing.T) {
 func TestValidationsFollowTheEpochsLength(t *testing.T) {
 	for epochSteps, want := range map[int64][]int64{10: nil, 40: {20}, 1001: {251, 501, 751}, 0: {512, 1024, 2048}} {
 		var got []int64
-		for step := int64(1); step < 3000; step++ {
-			if validationDue(step, epochSteps) {
-				got = append(got, step)
-			}
+		for step := nextValidation(0, epochSteps); step < 3000; step = nextValidation(step, epochSteps) {
+			got = append(got, step)
 		}
 		if !slices.Equal(got, want) {
 			t.Errorf("%d steps: got %v, want %v", epochSteps, got, want)

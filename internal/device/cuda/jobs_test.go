@@ -159,7 +159,7 @@ func TestEveryLayerHasTheCPUsDigest(t *testing.T) {
 		cuda.Must(t, err)
 		// The short batch leaves some lanes, and some devices, with nothing.
 		for step, n := range []int{300, 300, 2, 300} {
-			_, _, err := e.Train(ctx, generatedBatch(r, n), engine.Step{Number: uint64(step), Lanes: lanes, RateScale: 1})
+			_, err := e.Train(ctx, generatedBatch(r, n), engine.Step{Number: uint64(step), Lanes: lanes, RateScale: 1})
 			cuda.Must(t, err)
 		}
 		digest, err := client.Digest(ctx)

@@ -1,0 +1,153 @@
+package engine
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+
+	"github.com/gradmesh/gradmesh"
+	"github.com/gradmesh/gradmesh/internal/nn"
+)
+
+// NewRemote is New for a client whose parameters are on servers. A step's pulls
+// start together, and its pushes leave during the backward pass and may outlast
+// Train. So their errors may come from a later step, or from Flush.
+func NewRemote(ctx context.Context, g *nn.Graph, c *gradmesh.Client, d Devices) (*Engine, error) {
+	e, err := New(ctx, g, c, d)
+	if err != nil {
+		return nil, err
+	}
+	e.mirror = &mirror{tensors: make([]mirrored, len(g.Params))}
+	for i, h := range e.workers[0].params {
+		// The forward pass wants parameters in this order.
+		if p := g.Params[i]; h.table != nil {
+			h.table.SetPriority(-i)
+		} else {
+			h.tensor.SetPriority(-i)
+			e.mirror.tensors[i].tensor, e.mirror.tensors[i].values = h.tensor, make([]float32, int(p.Rows)*p.Cols)
+		}
+	}
+	for _, w := range e.workers {
+		w.store = &courier{worker: w, mirror: e.mirror, parcels: make([]parcel, len(g.Params))}
+	}
+	return e, nil
+}
+
+// A mirror has the tensors' values for one step, pulled once for all workers.
+type mirror struct {
+	tensors []mirrored // by parameter; a table's is unused
+	more    bool       // pull each tensor again right behind its last partial
+}
+
+type mirrored struct {
+	tensor     *gradmesh.Tensor
+	values     []float32
+	pull, next *gradmesh.Call // of values: for this step, and for the next
+	partials   atomic.Int64   // still to come in this step
+}
+
+// begin starts the pulls that the last step has not.
+func (m *mirror) begin(ctx context.Context, partials int, more bool) {
+	m.more = more
+	for i := range m.tensors {
+		t := &m.tensors[i]
+		t.partials.Store(int64(partials))
+		if t.pull, t.next = t.next, nil; t.pull == nil && t.tensor != nil {
+			t.pull = t.tensor.StartPull(ctx, t.values)
+		}
+	}
+}
+
+// pushed counts a partial. After the last, no pass will read the old values.
+func (m *mirror) pushed(ctx context.Context, p *nn.Param) {
+	if t := &m.tensors[p.Index]; t.partials.Add(-1) == 0 && m.more {
+		t.next = t.tensor.StartPull(ctx, t.values)
+	}
+}
+
+// forget drops the values that were pulled early. Their pulls must end before begin.
+func (m *mirror) forget() {
+	for i := range m.tensors {
+		m.tensors[i].next = nil
+	}
+}
+
+// A courier is a worker's nn.Remote.
+type courier struct {
+	*worker
+	mirror  *mirror
+	parcels []parcel // by parameter
+}
+
+// A parcel is the memory that a parameter's calls have borrowed. A pass's own
+// would not do: it starts the next step while they are under way.
+type parcel struct {
+	pull *gradmesh.Call
+	rows []float32
+
+	push  *gradmesh.Call
+	ids   []uint64
+	grads allRows
+}
+
+// Expect implements nn.Remote.
+func (c *courier) Expect(p *nn.Param, ids []uint64) {
+	if table, x := c.params[p.Index].table, &c.parcels[p.Index]; table != nil && c.training {
+		x.rows = slices.Grow(x.rows[:0], len(ids)*p.Cols)[:len(ids)*p.Cols]
+		x.pull = table.StartPull(c.ctx, x.rows, ids)
+	}
+}
+
+// Pull implements nn.Store.
+func (c *courier) Pull(p *nn.Param, dst []float32, ids []uint64) error {
+	x, t := &c.parcels[p.Index], &c.mirror.tensors[p.Index]
+	// This costs nothing, as the pull is behind the push, and it frees the parcel.
+	if push := x.push; push != nil {
+		x.push = nil
+		if err := push.Wait(); err != nil {
+			return err
+		}
+	}
+	pull, values := t.pull, t.values
+	if t.tensor == nil && !c.training {
+		return c.worker.Pull(p, dst, ids)
+	} else if t.tensor == nil {
+		pull, values = x.pull, x.rows
+	}
+	if err := pull.Wait(); err != nil {
+		return err
+	}
+	if t.tensor != nil && p.ByRow() {
+		pickRows(p, dst, values, ids)
+	} else {
+		copy(dst, values)
+	}
+	return nil
+}
+
+// Push implements nn.Store.
+func (c *courier) Push(p *nn.Param, grads []float32, ids []uint64, counts []float32) error {
+	h, x := c.params[p.Index], &c.parcels[p.Index]
+	g := &x.grads
+	if h.tensor != nil && p.ByRow() {
+		g.place(p, grads, ids, counts)
+	} else {
+		x.ids, g.values, g.counts = append(x.ids[:0], ids...), append(g.values[:0], grads...), append(g.counts[:0], counts...)
+	}
+	if h.table != nil {
+		x.push = h.table.StartPushPartial(c.ctx, h.at(c.partial), x.ids, g.values, g.counts)
+	} else {
+		x.push = h.tensor.StartPushPartial(c.ctx, h.at(c.partial), g.values, g.counts)
+	}
+	select {
+	case <-x.push.Done(): // the client may have refused it
+		if err := x.push.Wait(); err != nil {
+			return err
+		}
+	default:
+	}
+	if h.tensor != nil {
+		c.mirror.pushed(c.ctx, p)
+	}
+	return nil
+}
