@@ -81,6 +81,7 @@ func TestRacingDeclarationsLeaveOneClientsValues(t *testing.T) {
 }
 
 func TestAnotherIsChosenWhenTheChosenOneDies(t *testing.T) {
+	t.Parallel()
 	ends := map[string]func(*gradmesh.Client, []*proxy){"closed": func(c *gradmesh.Client, _ []*proxy) { c.Close() }}
 	for name, die := range deaths {
 		ends[name] = func(_ *gradmesh.Client, proxies []*proxy) {
@@ -89,9 +90,9 @@ func TestAnotherIsChosenWhenTheChosenOneDies(t *testing.T) {
 			}
 		}
 	}
+	cases := map[string]func(*testing.T){}
 	for name, end := range ends {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
+		cases[name] = func(t *testing.T) {
 			c := newCluster(t, 2, pserver.Options{})
 			way, proxies := c.behindProxies(nil)
 			first := way.open(gradmesh.Options{Timeout: hasty})
@@ -107,8 +108,9 @@ func TestAnotherIsChosenWhenTheChosenOneDies(t *testing.T) {
 			_, err = others[0].FindTable(c.ctx, "rows")
 			wantError(t, err, gradmesh.ErrNotFound, "rows")
 			c.wantRows(c.tally(others[0], "rows", 2), idRange(0, 50), 0)
-		})
+		}
 	}
+	allAtOnce(t, cases)
 }
 
 func TestADeclarationCutShortLeavesNoValues(t *testing.T) {
