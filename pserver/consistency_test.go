@@ -1,6 +1,7 @@
 package pserver_test
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"testing"
@@ -19,13 +20,17 @@ func TestNobodyRunsFurtherAheadThanTheBound(t *testing.T) {
 			clients := c.group(gradmesh.Options{Workers: workers, Consistency: gradmesh.Staleness(bound)})
 			clocks := each(clients, c.counter, "clocks", workers)
 			observer := c.counter(c.open(gradmesh.Options{}), "clocks", workers)
+			ctx, cancel := context.WithCancel(c.ctx)
+			defer cancel()
 			check(t, together(workers, func(rank int) error {
+				defer clients[rank].Close()
+				defer cancel() // so that one worker's failure ends the others' waits
 				seen, tick := make([]int64, workers), make([]int64, workers)
 				tick[rank] = 1
 				for step := range int64(steps) {
 					// A worker that is as far ahead as it may be can finish that step.
 					for furthest := min(step+int64(bound)+1, steps); rank == slow; {
-						if err := observer.Pull(c.ctx, seen); err != nil {
+						if err := observer.Pull(ctx, seen); err != nil {
 							return err
 						}
 						if slices.Max(seen) > furthest {
@@ -35,13 +40,13 @@ func TestNobodyRunsFurtherAheadThanTheBound(t *testing.T) {
 							break
 						}
 					}
-					if err := clocks[rank].Pull(c.ctx, seen); err != nil {
+					if err := clocks[rank].Pull(ctx, seen); err != nil {
 						return err
 					}
 					if seen[rank] != step || step-slices.Min(seen) > int64(bound) {
 						return fmt.Errorf("worker %d read %v at its step %d", rank, seen, step)
 					}
-					if err := clocks[rank].Push(c.ctx, tick); err != nil {
+					if err := clocks[rank].Push(ctx, tick); err != nil {
 						return err
 					}
 				}
