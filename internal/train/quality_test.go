@@ -15,6 +15,23 @@ func TestDefaultsOnAdult(t *testing.T) {
 	}
 }
 
+// The benchmark "modes" has every mode, at full length.
+func TestLooseModesOnAdult(t *testing.T) {
+	for _, mode := range []string{
+		"consistency: async, epochs: 2",
+		"consistency: 'staleness:2', exchange: 8, send: values, epochs: 6",
+		"lanes: 4, exchange: epoch, epochs: 10",
+	} {
+		j := newJob(t, "../../examples/adult/train.csv.gz", "features.label=income", "data.test=../../examples/adult/test.csv.gz", "training={"+mode+"}")
+		o := options(t, 1)
+		o.Workers = 3
+		auc := *mustRun(t, j, o).Test.AUC
+		if t.Log(mode, auc); !(auc >= 0.915) {
+			t.Errorf("%s: AUC %g", mode, auc)
+		}
+	}
+}
+
 // Each id is as often positive as negative, so only pairs tell anything.
 func TestPairsAreLearnedByFMAndDeepFMButNotByLinear(t *testing.T) {
 	pairs := func(seed uint64, n int) string {

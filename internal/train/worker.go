@@ -127,7 +127,11 @@ type worker struct {
 func (w *worker) serve(ctx context.Context, orders <-chan order) error {
 	defer w.closeStream()
 	w.tell(true, false)
+	var free time.Time // since when it has waited to be dealt a batch, unless it has settled
 	for o := range orders {
+		if !free.IsZero() {
+			w.client.Record(gradmesh.Work{Data: time.Since(free)})
+		}
 		err := w.walk(ctx, o)
 		over := errors.Is(err, io.EOF)
 		if over {
@@ -138,6 +142,9 @@ func (w *worker) serve(ctx context.Context, orders <-chan order) error {
 		}
 		if err != nil {
 			return err
+		}
+		if free = time.Now(); o.Settle {
+			free = time.Time{}
 		}
 		w.tell(true, over)
 	}

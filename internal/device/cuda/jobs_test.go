@@ -74,6 +74,16 @@ func TestDeepFMHasTheCPUsDigest(t *testing.T) {
 	})
 }
 
+func TestWorkersOnAGPUHaveTheCPUsDigest(t *testing.T) {
+	sameDigestEverywhere(t, func(devices string) string {
+		summary, err := train.Run(t.Context(), adult(t), train.Options{
+			Out: filepath.Join(t.TempDir(), "model"), Threads: 2, Workers: 2, Device: devices, Console: monitor.New(io.Discard),
+		})
+		cuda.Must(t, err)
+		return summary.Digest
+	})
+}
+
 func TestHostLanesSpreadOverTheNamedGPUs(t *testing.T) {
 	for devices, want := range map[string][2]bool{"cuda": {true, false}, "cuda:1": {false, true}, "cuda:0,cuda:1": {true, true}} {
 		before := cuda.StandIn().Launches
