@@ -73,7 +73,7 @@ func (b *bench) denseSmall(ctx context.Context) error {
 
 func (b *bench) denseLarge(ctx context.Context) error {
 	const bytes, target = 64 << 20, 0.8
-	ours, echo, err := b.dense(ctx, "dense-large", bytes, 40, 64<<10, 256<<10, 1<<20)
+	ours, echo, err := b.dense(ctx, "dense-large", bytes, 40, 64<<10, 256<<10, 1<<20, 4<<20)
 	if err != nil {
 		return err
 	}
