@@ -20,6 +20,7 @@ type Call struct {
 	blocking bool
 	done     chan struct{}
 
+	errand  link.Errand   // to run before waiting
 	since   time.Duration // when its caller became blocked
 	step    uint64
 	inStep  bool // step is set
@@ -99,6 +100,9 @@ func (c *Call) finish(waited time.Duration, err error) {
 
 // end waits for a blocking call, which must not be used afterwards.
 func (c *Call) end() error {
+	if c.errand != nil {
+		c.errand.Run()
+	}
 	<-c.done
 	c.calls.retire(c)
 	cs, err := c.calls, c.err
@@ -115,6 +119,14 @@ func (c *Call) release() *Call {
 
 // ending is a Call as a link sees it.
 type ending Call
+
+// Offer implements link.Blocker.
+func (e *ending) Offer(errand link.Errand) bool {
+	if e.blocking {
+		e.errand = errand
+	}
+	return e.blocking
+}
 
 // Finish implements link.Done.
 func (e *ending) Finish(err error, waited time.Duration) { (*Call)(e).finish(waited, err) }

@@ -88,3 +88,14 @@ func (r Refusal) Error() string { return r.Cause.Error() }
 
 // Unwrap returns the cause.
 func (r Refusal) Unwrap() error { return r.Cause }
+
+// A Blocker is a Done whose program may be about to wait for it. The link can
+// then have that goroutine receive the answer, which saves waking it.
+type Blocker interface {
+	// Offer may be called before Pull or Push returns. If it returns true, the
+	// errand is run soon afterwards, with no lock held.
+	Offer(Errand) bool
+}
+
+// An Errand is work that ends when a call does, or sooner.
+type Errand interface{ Run() }

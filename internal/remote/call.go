@@ -93,9 +93,12 @@ func (c *call) arm(ctx context.Context, done link.Done) {
 	}
 }
 
-func (c *call) enqueue() {
+func (c *call) enqueue(program link.Blocker) {
+	if len(c.requests) > 1 {
+		program = nil
+	}
 	for _, r := range c.requests {
-		r.server.enqueue(r)
+		r.server.enqueue(r, program)
 	}
 }
 
@@ -172,10 +175,10 @@ func (c *call) post() { c.send(context.Background(), unheard{}) }
 
 func (c *call) send(ctx context.Context, done link.Done) {
 	c.arm(ctx, done)
-	c.enqueue()
+	c.enqueue(nil)
 	for _, r := range c.requests {
 		r.server.link.errands.Add(1)
-		r.server.wakeWriter()
+		signal(r.server.wake)
 	}
 }
 

@@ -153,8 +153,14 @@ func (p *parameter) start(ctx context.Context, c *call, done link.Done) {
 		r.Seq = p.pushes
 	}
 	c.arm(ctx, done)
-	p.waiting = append(p.waiting, c)
-	servers := p.release()
+	servers := c.servers
+	if len(p.waiting) == 0 && p.isTurnOf(c) {
+		program, _ := done.(link.Blocker)
+		p.sent++
+		c.enqueue(program)
+	} else {
+		p.waiting, servers = append(p.waiting, c), 0
+	}
 	p.mu.Unlock()
 	p.kick(servers, true)
 }
@@ -171,13 +177,15 @@ func (p *parameter) retire(c *call, reusable bool) {
 	p.kick(servers, false) // this is a reader, which must never wait to write
 }
 
+func (p *parameter) isTurnOf(c *call) bool { return p.sent == 0 || !c.isPush }
+
 // release queues the calls whose turn has come, and returns their servers.
 func (p *parameter) release() (servers uint64) {
 	n := 0
-	for ; n < len(p.waiting) && (p.sent == 0 || !p.waiting[n].isPush); n++ {
+	for ; n < len(p.waiting) && p.isTurnOf(p.waiting[n]); n++ {
 		p.sent++
 		servers |= p.waiting[n].servers
-		p.waiting[n].enqueue()
+		p.waiting[n].enqueue(nil)
 	}
 	if clear(p.waiting[:n]); n == len(p.waiting) {
 		p.waiting = p.waiting[:0]

@@ -9,25 +9,23 @@ import (
 	"github.com/gradmesh/gradmesh/internal/wire"
 )
 
-// read takes answers until the connection fails.
-func (s *server) read(conn *wire.Conn) error {
+// readFrame takes one frame. The caller has the turn to read.
+func (s *server) readFrame(conn *wire.Conn) error {
 	var head wire.Header
-	for {
-		err := conn.Next(&head)
-		switch {
-		case err != nil:
-		case head.Op == wire.Beat:
-			err = conn.Skip(head.Length)
-		case head.Op > wire.Again || head.ID == 0:
-			err = s.readVerdict(conn, &head)
-		default:
-			err = s.receive(conn, &head)
-		}
-		if err != nil {
-			return err
-		}
+	err := conn.Next(&head)
+	switch {
+	case err != nil:
+	case head.Op == wire.Beat:
+		err = conn.Skip(head.Length)
+	case head.Op > wire.Again || head.ID == 0:
+		err = s.readVerdict(conn, &head)
+	default:
+		err = s.receive(conn, &head)
+	}
+	if err == nil {
 		s.heard.Store(true)
 	}
+	return err
 }
 
 // readVerdict returns why the server has ended the session.
@@ -83,10 +81,12 @@ func (s *server) receive(conn *wire.Conn, head *wire.Header) error {
 	if r.waited += time.Duration(head.Seq); head.Op == wire.Again {
 		s.queue.Add(r)
 		s.mu.Unlock()
-		s.wakeWriter()
+		signal(s.wake)
 		return nil
 	}
-	s.backlog -= wire.HeaderBytes + r.Length
+	if s.backlog -= wire.HeaderBytes + r.Length; s.attended == r {
+		s.attended = nil
+	}
 	s.mu.Unlock()
 	r.resolve(outcome)
 	return nil

@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 
+	"github.com/gradmesh/gradmesh/internal/link"
 	"github.com/gradmesh/gradmesh/internal/wire"
 )
 
 // enqueue adds a request to those that wait for the connection.
-func (s *server) enqueue(r *request) {
+// If the program offers to, it may be left to read the answer.
+func (s *server) enqueue(r *request, program link.Blocker) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.failure != nil {
@@ -17,6 +19,7 @@ func (s *server) enqueue(r *request) {
 	}
 	s.lastID++
 	r.ID, r.Length = s.lastID, r.payload.Len()
+	s.findReader(r, program)
 	s.backlog += wire.HeaderBytes + r.Length
 	s.queue.Add(r)
 }
@@ -34,15 +37,16 @@ func (s *server) kick(inline bool) {
 	more := s.hasWork() && !s.writing
 	s.mu.Unlock()
 	if more {
-		s.wakeWriter()
+		signal(s.wake)
 	}
 }
 
 func (s *server) hasWork() bool { return s.conn != nil && (s.queue.Len() > 0 || s.beat != nil) }
 
-func (s *server) wakeWriter() {
+// signal wakes the goroutine that waits on c, or is about to.
+func signal(c chan struct{}) {
 	select {
-	case s.wake <- struct{}{}:
+	case c <- struct{}{}:
 	default:
 	}
 }
@@ -123,7 +127,7 @@ func (s *server) abandon(r *request) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	r.abandoned = true
-	for s.sending == r || s.receiving == r {
+	for s.sending == r || s.receiving == r || s.attended == r {
 		// Half a frame cannot be taken back. The other requests go on the next connection.
 		if s.conn != nil { // else it is closed already, and its writer has yet to notice
 			s.conn.Close()

@@ -33,12 +33,19 @@ type server struct {
 	idle               sync.Cond // one of those three has been cleared
 	wake               chan struct{}
 
+	// Only one goroutine reads at a time: see turn.go.
+	reading  bool
+	byTurns  bool     // the last request was one whose answer its program could have read
+	attended *request // the program's goroutine reads until this is answered
+	readErr  error    // that it has met
+	rouse    chan struct{}
+
 	heard   atomic.Bool // a frame has come on conn
 	scratch []byte      // the reader's
 }
 
 func newServer(l *Link, address string, hello wire.Hello) *server {
-	s := &server{link: l, address: address, hello: hello, flight: map[uint64]*request{}, wake: make(chan struct{}, 1)}
+	s := &server{link: l, address: address, hello: hello, flight: map[uint64]*request{}, wake: make(chan struct{}, 1), rouse: make(chan struct{}, 1)}
 	s.idle.L = &s.mu
 	return s
 }
@@ -131,7 +138,7 @@ func (s *server) serve(conn *wire.Conn, heardAt *time.Time) error {
 	ctx, cut := context.WithCancel(s.link.ctx)
 	context.AfterFunc(ctx, conn.Close)
 	s.mu.Lock()
-	s.conn = conn
+	s.conn, s.reading, s.readErr = conn, true, nil
 	s.mu.Unlock()
 	s.heard.Store(false)
 	var tasks sync.WaitGroup
@@ -139,7 +146,7 @@ func (s *server) serve(conn *wire.Conn, heardAt *time.Time) error {
 	tasks.Go(func() { s.write(ctx) })
 	tasks.Go(func() { silence = s.watch(ctx, conn) })
 
-	err := s.read(conn)
+	err := s.read(ctx, conn)
 	cut()
 	if tasks.Wait(); s.heard.Load() {
 		*heardAt = time.Now().Add(-silence)
@@ -179,7 +186,8 @@ func (s *server) watch(ctx context.Context, conn *wire.Conn) (silence time.Durat
 		s.mu.Lock()
 		s.beat, calls = beat, now
 		s.mu.Unlock()
-		s.wakeWriter()
+		signal(s.wake)
+		signal(s.rouse)
 	}
 }
 
