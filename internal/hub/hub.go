@@ -44,8 +44,9 @@ type Hub struct {
 	registry
 }
 
-// sweepInterval is how late a time-out may come.
-const sweepInterval = 25 * time.Millisecond
+// sweepInterval is how late a time-out may come. Sweeping more often slows
+// small requests down, by moving the threads that serve them to other cores.
+const sweepInterval = 200 * time.Millisecond
 
 // New returns a hub over an empty store.
 func New(o Options) *Hub {

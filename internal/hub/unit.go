@@ -74,7 +74,7 @@ func (u *unit) regroup(g *group) {
 		u.endStep(st, fmt.Errorf("%w: the other workers are gone", param.ErrUnavailable))
 		u.steps = nil
 	}
-	u.settle(u.hub.now())
+	u.expire(u.hub.now())
 }
 
 // push takes a push in unless it came before or has to come later. It reports
