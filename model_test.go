@@ -300,3 +300,34 @@ func TestLayoutLeavesNoMark(t *testing.T) {
 		})
 	}
 }
+
+// A push of distinct ids takes a short cut, and a shorter one if they have just
+// been pulled. Adding a repeat whose gradient is zero takes the long way.
+func TestDistinctIDsTakeTheSameStep(t *testing.T) {
+	const dim, n = 3, 1500
+	for _, rule := range []optim.Config{{Rule: optim.Adam, L2: 0.1}, {Rule: optim.RowwiseAdagrad}} {
+		c, r := embedded.open(t, gradmesh.Options{}), rand.New(rand.NewPCG(1, 1))
+		spec := gradmesh.TableSpec{Dim: dim, Optimizer: rule, Idle: gradmesh.Replay}
+		short, long := must(c.Table(ctx, "short", spec)), must(c.Table(ctx, "long", spec))
+		var pulled [][]gradmesh.ID
+		for step := range 20 {
+			ids := make([]gradmesh.ID, n)
+			for i, id := range r.Perm(n + 500*step)[:n] {
+				ids[i] = gradmesh.ID(id)
+			}
+			if step%3 == 0 {
+				slices.Sort(ids)
+			}
+			wantSame(t, "rows", rows(short, ids...), rows(long, ids...))
+			// Often those of an earlier pull, some of whose rows have been created since.
+			pulled = append(pulled, ids)
+			ids, grads := pulled[max(0, step-r.IntN(3))], noise(r, n*dim)
+			check(t, short.Push(ctx, ids, grads))
+			check(t, long.Push(ctx, append(slices.Clone(ids), ids[0]), append(grads, make([]float32, dim)...)))
+		}
+		info := must(c.Save(ctx, t.TempDir(), nil))
+		if a, b := info.Parameters[0].Rows, info.Parameters[1].Rows; a != b {
+			t.Fatalf("one table has %d rows, and the other %d", a, b)
+		}
+	}
+}

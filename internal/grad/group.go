@@ -35,7 +35,7 @@ func (g Groups) Shards(i int) param.Share {
 func entriesIn(t *Tree, share param.Share) int {
 	n := 0
 	for i := range t.Leaves {
-		n += t.Leaves[i].Load.sorted.Count(share)
+		n += t.Leaves[i].Load.Sorted().Count(share)
 	}
 	return n
 }

@@ -15,6 +15,8 @@ const (
 	maxPushIDs = 1 << 30
 	// streamBytes is how much a thread takes at a time of work as light as a copy.
 	streamBytes = 1 << 20
+	// Less than this is done sooner than another thread is woken.
+	sharedBytes = 4 * streamBytes
 )
 
 // A Tree is some partials of one step, all of one form.
@@ -28,6 +30,8 @@ type Load struct {
 	Counts   []float32 // for each row; nil unless the rule needs them
 	Borrowed bool      // the three above are the pusher's memory, not copies
 
+	seen         Seen
+	isSorted     bool
 	peak         float64 // the largest magnitude in Values
 	sorted       ByShard
 	sortedCounts []float32
@@ -82,13 +86,9 @@ func (l *Load) Fill(f *Form, ids []uint64, values []byte, counts []float32, ones
 	default:
 		l.Counts = counts
 	}
-	if f.table {
-		// Sorted here, where they are in the cache, and not by the step's many threads.
-		l.sorted.Sort(ids)
-		l.sortedCounts = resize(l.sortedCounts, len(l.Counts))
-		for i := range l.sortedCounts {
-			l.sortedCounts[i] = l.Counts[l.sorted.from[i]]
-		}
+	l.isSorted = false
+	if f.table && keep {
+		l.Sorted() // it is going to be added to others, and its ids are in the cache now
 	}
 	return nil
 }
@@ -96,8 +96,18 @@ func (l *Load) Fill(f *Form, ids []uint64, values []byte, counts []float32, ones
 // Drop forgets the memory that l has borrowed.
 func (l *Load) Drop() { l.IDs, l.Values, l.Counts, l.Borrowed = nil, nil, nil, false }
 
-// Sorted returns the ids of a push to a table.
-func (l *Load) Sorted() *ByShard { return &l.sorted }
+// Sorted returns the ids of a push to a table. The first call sorts them, and
+// so must not overlap another; GroupsIn makes it.
+func (l *Load) Sorted() *ByShard {
+	if !l.isSorted {
+		l.sorted.Sort(l.IDs)
+		l.sortedCounts, l.isSorted = resize(l.sortedCounts, len(l.Counts)), true
+		for i := range l.sortedCounts {
+			l.sortedCounts[i] = l.Counts[l.sorted.from[i]]
+		}
+	}
+	return &l.sorted
+}
 
 func (f *Form) checkCounts(counts []float32, rows int) error {
 	if counts == nil {
@@ -120,7 +130,7 @@ func (f *Form) checkCounts(counts []float32, rows int) error {
 
 // scan returns the peak of values, and copies them to dst unless it is nil.
 func (l *Load) scan(typ param.Type, dst, values []byte, threads int) float64 {
-	if threads <= 1 || len(values) <= streamBytes {
+	if threads <= 1 || len(values) <= sharedBytes {
 		return scanPiece(typ, dst, values, 0, len(values))
 	}
 	l.peaks = resize(l.peaks, pieces(len(values), streamBytes))

@@ -21,6 +21,10 @@ func (c *conn) park(r *request, now time.Duration) {
 func (c *conn) release(r *request, now time.Duration) {
 	r.waited = now - r.parkedAt
 	c.hub.meter.park(-1, now)
+	c.queue(r)
+}
+
+func (c *conn) queue(r *request) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.wake == nil {
@@ -32,6 +36,18 @@ func (c *conn) release(r *request, now time.Duration) {
 	case c.wake <- struct{}{}:
 	default:
 	}
+}
+
+// handOver leaves the answer to the second goroutine if it is a whole block. More
+// are likely to follow, and the next is then read while this one is written.
+func (c *conn) handOver(r *request) bool {
+	const whole = 256 << 10
+	if !r.wantsValues() || r.track.unit.blockBytes < whole {
+		return false
+	}
+	c.waiting.Add(1)
+	c.queue(r)
+	return true
 }
 
 func (c *conn) isCut() bool { return c.ctx.Err() != nil }

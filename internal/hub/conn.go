@@ -67,6 +67,20 @@ func (r *request) wantsValues() bool {
 	return r.Op == wire.Pull || r.Op == wire.Push && r.Flags&wire.WantValues != 0
 }
 
+// keepIDs copies a pull's ids out of its frame, unless there is no room to hold them.
+func (r *request) keepIDs() bool {
+	m, bytes := &r.conn.hub.memory, param.Bytes(r.ids)
+	if len(bytes) == 0 {
+		return true
+	} else if !m.canHold(len(bytes)) {
+		return false
+	}
+	r.kept = newBuffer(len(bytes))
+	m.hold(copy(r.kept.bytes, bytes))
+	r.ids = param.Numbers[uint64](r.kept.bytes)
+	return true
+}
+
 func (r *request) free() {
 	if r.kept != nil {
 		r.conn.hub.memory.hold(-len(r.kept.bytes))
@@ -216,7 +230,7 @@ func (c *conn) doData(r *request, payload []byte) error {
 		err = c.transfer(r, payload)
 	}
 	c.working.Add(-1)
-	if err != nil || !ready {
+	if err != nil || !ready || c.handOver(r) {
 		return err
 	}
 	return c.reply(r)

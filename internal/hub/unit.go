@@ -169,11 +169,7 @@ func (u *unit) answerOrPark(r *request, now time.Duration) (ready bool) {
 	if u.conclude(r, u.stepsFor(r).horizon()) {
 		return true
 	}
-	if m, bytes := &u.hub.memory, param.Bytes(r.ids); m.canHold(len(bytes)) && len(bytes) > 0 {
-		r.kept = newBuffer(len(bytes))
-		m.hold(copy(r.kept.bytes, bytes))
-		r.ids = param.Numbers[uint64](r.kept.bytes)
-	} else if len(bytes) > 0 {
+	if !r.keepIDs() {
 		r.ids, r.again = nil, true
 		u.hub.meter.deferred.Add(1)
 	}

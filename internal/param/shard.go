@@ -35,7 +35,9 @@ func ServerOf(shard, servers int) int { return shard * servers / Shards }
 // Has reports whether a shard is in the share.
 func (s Share) Has(shard int) bool { return s.First <= shard && shard < s.End }
 
-const blockBytes = 256 << 10
+// Small blocks spread a tensor over the servers, and large ones take fewer
+// system calls. So they grow only once there is one for each shard.
+const leastBlockBytes, mostBlockBytes = 256 << 10, 1 << 20
 
 // A Cut says how a tensor is cut into blocks. Each block travels in a frame of
 // its own and takes its steps on its own.
@@ -46,7 +48,9 @@ type Cut struct {
 
 // Cut returns the cut of a resolved tensor's spec.
 func (s *Spec) Cut() Cut {
-	c := Cut{values: s.Bound() * s.Dim(), each: blockBytes / s.Type.Size(), firstShard: ShardOf(xxh3.HashString(s.Name))}
+	c := Cut{values: s.Bound() * s.Dim(), firstShard: ShardOf(xxh3.HashString(s.Name))}
+	bytes := c.values * s.Type.Size() / Shards / leastBlockBytes * leastBlockBytes
+	c.each = min(max(bytes, leastBlockBytes), mostBlockBytes) / s.Type.Size()
 	if s.NeedsRows() {
 		c.each = max(1, c.each/s.Dim()) * s.Dim()
 	}

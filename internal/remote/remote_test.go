@@ -147,15 +147,15 @@ func (v valve) before(t *testing.T, server string) string {
 
 func TestAHigherPriorityOvertakes(t *testing.T) {
 	// Far more than the sockets can take in.
-	const blocks = 512
+	const values = 32 << 20
 	server, v := serve(t, 1), make(valve, 1)
 	v <- 16 << 20
 	c := open(t, v.before(t, server), gradmesh.Options{})
 	defer close(v)
-	last := must(c.Tensor(ctx, "last", gradmesh.TensorSpec{Shape: []int{blocks * blockValues}, Optimizer: sgd}))
+	last := must(c.Tensor(ctx, "last", gradmesh.TensorSpec{Shape: []int{values}, Optimizer: sgd}))
 	first := must(c.Tensor(ctx, "first", gradmesh.TensorSpec{Shape: []int{1}, Optimizer: sgd}))
 	first.SetPriority(1)
-	slow, value := last.StartPush(ctx, make([]float32, blocks*blockValues)), []float32{3}
+	slow, value := last.StartPush(ctx, make([]float32, values)), []float32{3}
 	fast := first.StartPushPull(ctx, value, value)
 	v <- 80 << 20
 	check(t, fast.Wait())
@@ -185,7 +185,7 @@ func allocations(step func()) float64 {
 }
 
 func TestNothingIsAllocatedForEachRowOrBlock(t *testing.T) {
-	const blocks, rows, dim = 128, 20_000, 8
+	const blocks, rows, dim = 120, 20_000, 8
 	c := open(t, serve(t, 2), gradmesh.Options{})
 	w := must(c.Tensor(ctx, "w", gradmesh.TensorSpec{Shape: []int{blocks * blockValues}, Optimizer: sgd}))
 	table := must(c.Table(ctx, "t", gradmesh.TableSpec{Dim: dim, Optimizer: sgd}))

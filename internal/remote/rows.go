@@ -5,6 +5,7 @@ import (
 	"math/bits"
 	"slices"
 
+	"github.com/gradmesh/gradmesh/internal/grad"
 	"github.com/gradmesh/gradmesh/internal/link"
 	"github.com/gradmesh/gradmesh/internal/param"
 	"github.com/gradmesh/gradmesh/internal/wire"
@@ -14,7 +15,7 @@ const (
 	maxPullIDs = 1 << 30
 	// A pull's rows come in answers of this size, so that reading them on the
 	// server overlaps with receiving them.
-	answerBytes = 256 << 10
+	answerBytes = 1 << 20
 )
 
 func (p *parameter) pullRows(c *call, pull link.Pull) error {
@@ -27,7 +28,7 @@ func (p *parameter) pullRows(c *call, pull link.Pull) error {
 	}
 	c.ids.fill(pull.IDs, len(p.handles))
 	c.dst = pull.Dst
-	each := max(1, answerBytes/max(8, p.rowBytes))
+	each := 1 << bits.Len(uint(answerBytes/max(8, p.rowBytes)/2)) // a power of two, as the server's batches are
 	for server, share := range c.ids.shares {
 		for from := 0; from < len(share.ids); from += each {
 			to := min(from+each, len(share.ids))
@@ -49,14 +50,29 @@ func (p *parameter) pullRows(c *call, pull link.Pull) error {
 // pushRows adds the sum of c's tree to each server's request. A server with no
 // row in it hears of the step all the same.
 func (p *parameter) pushRows(c *call, firstLane int) error {
+	// A push with nothing to add up keeps its order, which is likely that of a
+	// pull whose rows the server has just found.
+	l := lent(&c.tree)
+	asItIs := l != nil && l.Distinct()
+	if asItIs && len(p.handles) > 1 {
+		c.ids.fill(l.IDs, len(p.handles))
+	}
 	for server, r := range c.requests {
 		partial := wire.Partial{FirstLane: firstLane, Weight: c.tree.Weight}
-		if l := lent(&c.tree); l != nil && len(p.handles) == 1 && c.ids.distinct(l.IDs) {
-			partial.IDs, partial.Values, partial.Counts = l.IDs, l.Values, l.Counts
-		} else {
+		switch {
+		case !asItIs:
 			sum := c.newSum()
 			sum.Of(p.form, &c.tree, param.ShareOf(server, len(p.handles)), p.link.options.Threads)
 			partial.IDs, partial.Values, partial.Counts = sum.IDs, sum.Values, sum.Counts
+		case len(p.handles) == 1:
+			partial.IDs, partial.Values, partial.Counts = l.IDs, l.Values, l.Counts
+		default:
+			share := &c.ids.shares[server]
+			share.values = gather(share.values, l.Values, share.places, p.rowBytes)
+			if l.Counts != nil {
+				share.counts = gather(share.counts, param.Bytes(l.Counts), share.places, 4)
+			}
+			partial.IDs, partial.Values, partial.Counts = share.ids, share.values, param.Numbers[float32](share.counts)
 		}
 		if size := r.payload.Len() + partial.Size(); size > wire.MaxPayloadBytes {
 			return fmt.Errorf("%w: one server's rows take %d bytes; the most in a push is %d", param.ErrLimit, size, wire.MaxPayloadBytes)
@@ -70,62 +86,45 @@ func (p *parameter) pushRows(c *call, firstLane int) error {
 type idPlan struct {
 	shares  []idShare // for each server
 	repeats []repeat
-	seen    []int32 // a hash table of first places, plus 1
+	seen    grad.Seen
 }
 
 type idShare struct {
-	ids    []uint64
-	places []int32 // where each first stands in the list; ascending
+	ids            []uint64
+	places         []int32 // where each first stands in the list; ascending
+	values, counts []byte  // of a push
 }
 
 type repeat struct{ place, first int32 }
 
-func (pl *idPlan) reset(ids int) (mask uint64) {
-	size := 2 << bits.Len(uint(ids+ids/2))
-	pl.seen = slices.Grow(pl.seen[:0], size)[:size]
-	clear(pl.seen)
-	return uint64(size - 1)
-}
-
-// enter returns where the id at a place was first seen.
-func enter(seen []int32, mask uint64, ids []uint64, place int, hash uint64) (first int32) {
-	for slot := hash & mask; ; slot = (slot + 1) & mask {
-		if seen[slot] == 0 {
-			seen[slot] = int32(place + 1)
-			return int32(place)
-		} else if ids[seen[slot]-1] == ids[place] {
-			return seen[slot] - 1
-		}
-	}
-}
-
 func (pl *idPlan) fill(ids []uint64, servers int) {
-	mask := pl.reset(len(ids))
 	pl.shares, pl.repeats = slices.Grow(pl.shares[:0], servers)[:servers], pl.repeats[:0]
 	for i := range pl.shares {
 		s := &pl.shares[i]
 		s.ids, s.places = s.ids[:0], s.places[:0]
 	}
+	distinct := grad.Ascending(ids)
+	if s := &pl.shares[0]; distinct && servers == 1 {
+		s.ids, s.places = append(s.ids, ids...), slices.Grow(s.places, len(ids))[:len(ids)]
+		for place := range s.places {
+			s.places[place] = int32(place)
+		}
+		return
+	} else if !distinct {
+		pl.seen.Reset(len(ids))
+	}
 	for place, id := range ids {
-		hash := param.HashOf(id)
-		if first := enter(pl.seen, mask, ids, place, hash); int(first) != place {
+		hash, first := param.HashOf(id), int32(place)
+		if !distinct {
+			first = pl.seen.First(ids, place, hash)
+		}
+		if int(first) != place {
 			pl.repeats = append(pl.repeats, repeat{int32(place), first})
 		} else {
 			s := &pl.shares[param.ServerOf(param.ShardOf(hash), servers)]
 			s.ids, s.places = append(s.ids, id), append(s.places, first)
 		}
 	}
-}
-
-// distinct reports whether no id is repeated.
-func (pl *idPlan) distinct(ids []uint64) bool {
-	mask := pl.reset(len(ids))
-	for place, id := range ids {
-		if int(enter(pl.seen, mask, ids, place, param.HashOf(id))) != place {
-			return false
-		}
-	}
-	return true
 }
 
 func (pl *idPlan) fillRepeats(rows []byte, rowBytes int) {
@@ -139,4 +138,13 @@ func scatter(dst, rows []byte, places []int32, rowBytes int) {
 	for i, place := range places {
 		copy(dst[int(place)*rowBytes:][:rowBytes], rows[i*rowBytes:])
 	}
+}
+
+// gather is the reverse of scatter. It returns the rows in the given memory if they fit.
+func gather(rows, src []byte, places []int32, rowBytes int) []byte {
+	rows = slices.Grow(rows[:0], len(places)*rowBytes)[:len(places)*rowBytes]
+	for i, place := range places {
+		copy(rows[i*rowBytes:][:rowBytes], src[int(place)*rowBytes:])
+	}
+	return rows
 }

@@ -94,10 +94,3 @@ func (p *parameter) cutRows(b *param.Block) (pieces []piece) {
 	}
 	return pieces
 }
-
-// gather is the reverse of scatter.
-func gather(rows, src []byte, places []int32, rowBytes int) {
-	for i, place := range places {
-		copy(rows[i*rowBytes:][:rowBytes], src[int(place)*rowBytes:])
-	}
-}

@@ -114,10 +114,10 @@ func TestWhatCannotFitIsRefusedAtOnce(t *testing.T) {
 
 func TestTensorCountsItsBlocksAndState(t *testing.T) {
 	spec := tensorSpec(param.Float64, adamW, 128, 1<<15)
-	for share, want := range map[*param.Share]int64{nil: 128, new(param.ShareOf(1, 4)): 32, {}: 0} {
+	for share, want := range map[*param.Share]int64{nil: 64, new(param.ShareOf(1, 4)): 16, {}: 0} {
 		s := New(Options{})
 		p := build(t, s, spec, share)
-		if memory, _, blocks := s.Usage(); blocks != want || memory != want*3*256<<10 || p.Part(-1) != nil || p.Part(128) != nil {
+		if memory, _, blocks := s.Usage(); blocks != want || memory != want*3*512<<10 || p.Part(-1) != nil || p.Part(64) != nil {
 			t.Errorf("share %v: %d blocks in %d bytes, want %d", share, blocks, memory, want)
 		}
 	}

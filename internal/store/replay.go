@@ -30,6 +30,9 @@ func (t *table) setAge(places []*float32, age int) {
 
 // catchUp brings a batch of rows up to date, in place.
 func (t *table) catchUp(b *tableBench, places []*float32) {
+	if !t.replays {
+		return
+	}
 	b.stale = b.stale[:0]
 	for _, place := range places {
 		if t.isStale(place) {

@@ -59,6 +59,7 @@ type table struct {
 	groups     grad.Groups
 	lists      []*grad.ByShard
 	applyGroup func(int)
+	direct     direct
 }
 
 // A column is where one array lies within a row.
@@ -82,7 +83,8 @@ func (p *Param) buildTable(rows int, share *param.Share) error {
 		t.blank = append(t.blank, 0)
 	}
 	t.pageShift = uint(bits.Len(uint(max(1, maxPageBytes/4/len(t.blank)))) - 1)
-	t.batch = min(max(1, batchValues/t.dim), maxBatchRows)
+	// A power of two, so that a pull has the same batches however it is cut up.
+	t.batch = min(1<<bits.Len(uint(batchValues/t.dim/2)), maxBatchRows)
 	for i := range t.shards {
 		t.shards[i].buckets, t.shards[i].pages = noBuckets, []*float32{&t.blank[0]}
 	}
@@ -138,6 +140,9 @@ func (t *table) view(b *tableBench, ids []uint64, numbers int, unseenAsZero bool
 		numbers = stride
 	}
 	places := t.locate(b, ids, numbers)
+	if t.direct.recent != nil {
+		t.direct.recent.note(ids, places)
+	}
 	b.rows = resize(b.rows, len(ids)*stride)
 	if !unseenAsZero || t.bound > 0 {
 		for _, i := range b.missing {
@@ -159,16 +164,13 @@ func (t *table) view(b *tableBench, ids []uint64, numbers int, unseenAsZero bool
 	return places
 }
 
-// claim returns the rows of a batch of distinct ids, created and brought up to
-// date. The caller must be the only user of their shards.
+// claim returns the rows of a batch of distinct ids, creating those that are
+// missing. The caller must be the only user of their shards.
 func (t *table) claim(b *tableBench, ids []uint64) []*float32 {
 	places := t.locate(b, ids, len(t.blank))
 	for _, i := range b.missing {
 		places[i] = t.add(ids[i])
 		t.start(places[i], ids[i])
-	}
-	if t.replays {
-		t.catchUp(b, places)
 	}
 	return places
 }
@@ -197,35 +199,47 @@ func (t *table) pullSome(dst []float32, ids []uint64, unseenAsZero bool) {
 	}
 }
 
-func (t *table) take(o order) error {
+func (t *table) take(o order) (err error) {
+	var pieces int
+	apply := t.applyGroup
+	if l := o.tree.Leaves[0].Load; len(o.tree.Leaves) == 1 && !t.frozen && l.Distinct() {
+		pieces, err = t.readyDirect(l)
+		apply = t.direct.applySome
+	} else {
+		pieces, err = t.readyGroups(o.tree)
+	}
+	if err == nil && !t.frozen {
+		t.order, t.tick = o, t.rule.Tick(o.step, o.rateScale)
+		parallel.For(t.threads, pieces, apply)
+		if t.replays {
+			if t.history = append(t.history, t.tick); len(t.history) == t.settleEvery {
+				t.settle()
+			}
+		}
+		t.account()
+	}
+	t.order, t.direct.load = order{}, nil
+	return err
+}
+
+// readyGroups makes room for a step's new rows, and returns the number of its groups.
+func (t *table) readyGroups(tree *grad.Tree) (int, error) {
 	t.lists = t.lists[:0]
-	for i := range o.tree.Leaves {
-		l := o.tree.Leaves[i].Load
+	for i := range tree.Leaves {
+		l := tree.Leaves[i].Load
 		if l.Sorted().Count(t.share) < len(l.IDs) {
-			return t.checkShare(l.IDs)
+			return 0, t.checkShare(l.IDs)
 		}
 		t.lists = append(t.lists, l.Sorted())
 	}
 	if t.frozen {
-		return nil
+		return 0, nil
 	}
-	if err := t.admit(t.lists); err != nil {
-		return err
-	}
-	t.order, t.tick, t.groups = o, t.rule.Tick(o.step, o.rateScale), grad.GroupsIn(o.tree, t.share)
-	parallel.For(t.threads, t.groups.Len(), t.applyGroup)
-	t.order = order{}
-	if t.replays {
-		if t.history = append(t.history, t.tick); len(t.history) == t.settleEvery {
-			t.settle()
-		}
-	}
-	t.account()
-	return nil
+	t.groups = grad.GroupsIn(tree, t.share)
+	return t.groups.Len(), t.admit(t.lists)
 }
 
-// applyOne updates the rows of one group. Copying them into flat arrays and
-// back lets one set of kernels serve every rule and every width.
+// applyOne adds up one group, and updates its rows.
 func (t *table) applyOne(i int) {
 	b := tableBenches.Get().(*tableBench)
 	defer tableBenches.Put(b)
@@ -233,16 +247,22 @@ func (t *table) applyOne(i int) {
 	g.Of(t.form, t.order.tree, t.groups.Shards(i))
 	for from := 0; from < len(g.IDs); from += t.batch {
 		to := min(from+t.batch, len(g.IDs))
-		places := t.claim(b, g.IDs[from:to])
-		t.gather(b, places)
 		var counts []float32
 		if t.rule.NeedsCounts() {
 			counts = g.Counts[from:to]
 		}
-		sum := g.Values[from*t.dim : to*t.dim]
-		t.rule.Apply(t.tick, t.spanOf(b, len(places)), sum, counts, t.order.divisor, sum)
-		t.scatter(b, places, len(t.history)+1)
+		t.update(b, t.claim(b, g.IDs[from:to]), g.Values[from*t.dim:to*t.dim], counts)
 	}
+}
+
+// update takes the step on a batch of rows. Copying them into flat arrays and
+// back lets one set of kernels serve every rule and every width.
+func (t *table) update(b *tableBench, places []*float32, grads, counts []float32) {
+	t.catchUp(b, places)
+	t.gather(b, places)
+	b.scratch = resize(b.scratch, len(grads))
+	t.rule.Apply(t.tick, t.spanOf(b, len(places)), grads, counts, t.order.divisor, b.scratch)
+	t.scatter(b, places, len(t.history)+1)
 }
 
 // gather copies rows into the bench's arrays.

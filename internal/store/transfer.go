@@ -61,11 +61,8 @@ func (t *table) write(block *param.Block) error {
 	}
 	// The ids of a batch must be distinct, which those from a file are.
 	batch := t.batch
-	for i := 1; i < len(block.IDs); i++ {
-		if block.IDs[i] <= block.IDs[i-1] {
-			batch = 1
-			break
-		}
+	if !grad.Ascending(block.IDs) {
+		batch = 1
 	}
 	parallel.For(t.threads, param.Shards, func(i int) {
 		b := tableBenches.Get().(*tableBench)
@@ -84,6 +81,7 @@ func (t *table) writeRows(b *tableBench, ids []uint64, arrays [][]byte, from []i
 	var places []*float32
 	if len(arrays) < len(t.columns) {
 		places = t.claim(b, ids)
+		t.catchUp(b, places)
 	} else { // nothing of the rows is kept, so they need neither starting nor replaying
 		places = t.locate(b, ids, 0)
 		for _, i := range b.missing {

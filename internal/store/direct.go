@@ -1,0 +1,139 @@
+package store
+
+import (
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/gradmesh/gradmesh/internal/grad"
+	"github.com/gradmesh/gradmesh/internal/kernel"
+	"github.com/gradmesh/gradmesh/internal/parallel"
+	"github.com/gradmesh/gradmesh/internal/param"
+)
+
+// A step of one push whose ids are distinct has nothing to add up. It is taken
+// in the order of the push, straight from its memory. A program mostly pushes
+// the ids that it has just pulled, so the search for their rows is saved too.
+
+// direct is the working memory of such steps.
+type direct struct {
+	load    *grad.Load
+	places  []*float32 // of each id's row; the blank one if it has none yet
+	newIDs  []uint64
+	newAt   []int32 // where those stand in the push
+	byShard grad.ByShard
+
+	findSome, createSome, applySome func(int) // bound once to save allocations
+
+	// Nil until a table's first such step, so that others pay nothing.
+	recent *recentPulls
+}
+
+// recentPulls remembers where the rows of the last batches that were pulled
+// are. Rows never move. Pulls write it side by side; a step has it to itself.
+type recentPulls struct {
+	next    atomic.Uint32
+	firsts  [recentBatches]uint64
+	batches [recentBatches]struct {
+		mu     sync.Mutex
+		ids    []uint64
+		places []*float32
+	}
+}
+
+const recentBatches = 256
+
+func (r *recentPulls) note(ids []uint64, places []*float32) {
+	i := r.next.Add(1) % recentBatches
+	if b := &r.batches[i]; b.mu.TryLock() {
+		r.firsts[i], b.ids, b.places = ids[0], append(b.ids[:0], ids...), append(b.places[:0], places...)
+		b.mu.Unlock()
+	}
+}
+
+func (r *recentPulls) find(ids []uint64) []*float32 {
+	for i, first := range &r.firsts {
+		if first == ids[0] && slices.Equal(r.batches[i].ids, ids) {
+			return r.batches[i].places
+		}
+	}
+	return nil
+}
+
+// readyDirect finds or creates the rows of a load, and returns the pieces of
+// work in which applySome updates them.
+func (t *table) readyDirect(l *grad.Load) (pieceCount int, err error) {
+	d := &t.direct
+	if d.recent == nil {
+		d.recent, d.findSome, d.createSome, d.applySome = new(recentPulls), t.findSome, t.createSome, t.applySome
+	}
+	d.load, d.places, pieceCount = l, resize(d.places, len(l.IDs)), pieces(len(l.IDs), t.directRows())
+	parallel.For(t.threads, pieceCount, d.findSome)
+	d.newIDs, d.newAt = d.newIDs[:0], d.newAt[:0]
+	for at, place := range d.places {
+		if place == &t.blank[0] {
+			d.newIDs, d.newAt = append(d.newIDs, l.IDs[at]), append(d.newAt, int32(at))
+		}
+	}
+	if len(d.newIDs) == 0 {
+		return pieceCount, nil
+	}
+	if err := t.checkShare(d.newIDs); err != nil {
+		return 0, err
+	}
+	d.byShard.Sort(d.newIDs)
+	t.lists = append(t.lists[:0], &d.byShard)
+	if err := t.admit(t.lists); err != nil {
+		return 0, err
+	}
+	parallel.For(min(t.threads, pieces(len(d.newIDs), maxBatchRows)), param.Shards, d.createSome)
+	return pieceCount, nil
+}
+
+func (t *table) directRows() int { return 2 * t.batch }
+
+// eachBatch calls fn with the batches of one piece of the load.
+func (t *table) eachBatch(piece int, fn func(b *tableBench, from, to int)) {
+	b := tableBenches.Get().(*tableBench)
+	defer tableBenches.Put(b)
+	end := min((piece+1)*t.directRows(), len(t.direct.places))
+	for from := piece * t.directRows(); from < end; from += t.batch {
+		fn(b, from, min(from+t.batch, end))
+	}
+}
+
+func (t *table) findSome(piece int) {
+	d := &t.direct
+	t.eachBatch(piece, func(b *tableBench, from, to int) {
+		places := d.recent.find(d.load.IDs[from:to])
+		if places == nil {
+			places = t.locate(b, d.load.IDs[from:to], 0)
+		}
+		copy(d.places[from:], places)
+	})
+}
+
+// createSome gives one shard's new ids their rows. Another step may have done so since they were pulled.
+func (t *table) createSome(shard int) {
+	d, b := &t.direct, tableBenches.Get().(*tableBench)
+	defer tableBenches.Put(b)
+	ids, from := d.byShard.Within(param.Share{First: shard, End: shard + 1})
+	for at := 0; at < len(ids); at += t.batch {
+		for i, place := range t.claim(b, ids[at:min(at+t.batch, len(ids))]) {
+			d.places[d.newAt[from[at+i]]] = place
+		}
+	}
+}
+
+func (t *table) applySome(piece int) {
+	l := t.direct.load
+	t.eachBatch(piece, func(b *tableBench, from, to int) {
+		places := t.direct.places[from:to]
+		kernel.Prefetch(places, 4*len(t.blank))
+		var counts []float32
+		if t.rule.NeedsCounts() {
+			counts = l.Counts[from:to]
+		}
+		t.update(b, places, param.Numbers[float32](l.Values)[from*t.dim:to*t.dim], counts)
+	})
+}
