@@ -38,11 +38,14 @@ func (c *conn) queue(r *request) {
 	}
 }
 
-// handOver leaves the answer to the second goroutine if it is a whole block. More
+func (r *request) wantsLargeBlock() bool {
+	return r.wantsValues() && r.track.unit.blockBytes >= 128<<10
+}
+
+// handOver leaves the answer to the second goroutine if it is a large block. More
 // are likely to follow, and the next is then read while this one is written.
 func (c *conn) handOver(r *request) bool {
-	const whole = 256 << 10
-	if !r.wantsValues() || r.track.unit.blockBytes < whole {
+	if !r.wantsLargeBlock() {
 		return false
 	}
 	c.waiting.Add(1)
@@ -114,9 +117,15 @@ func (c *conn) reply(r *request) error {
 	defer r.free()
 	defer c.answers.Add(1)
 	head := wire.Header{Op: wire.Done, ID: r.ID, Seq: uint64(r.waited)}
-	if r.err == nil && r.again {
+	switch {
+	case r.err != nil:
+	case r.again:
 		head.Op = wire.Again
-	} else if r.err == nil && r.wantsValues() {
+	case r.wantsLargeBlock():
+		if err := c.sendBlock(head, r); err != nil || r.err == nil {
+			return err
+		}
+	case r.wantsValues():
 		r.err = c.readValues(r)
 	}
 	if c.isCut() {
@@ -151,9 +160,27 @@ func (c *conn) readValues(r *request) error {
 	defer c.working.Add(-1)
 	began := h.now()
 	err := u.part.Pull(r.answer, r.ids, r.Flags&wire.UnseenAsZero != 0)
-	h.meter.pull.Add(int64(h.now() - began))
-	h.meter.pulls.Add(1)
+	h.meter.sawPull(h.now() - began)
 	return err
+}
+
+// sendBlock answers from the store's own memory, unless it sets the request's error.
+func (c *conn) sendBlock(head wire.Header, r *request) error {
+	h, u := c.hub, r.track.unit
+	if r.err = c.makeAnswer(r, u.blockBytes); r.err != nil {
+		return nil
+	}
+	c.midFrame.Add(1)
+	defer c.midFrame.Add(-1)
+	c.writeMu.Lock()
+	defer c.writeMu.Unlock()
+	if err := c.wire.Flush(); err != nil {
+		return err
+	}
+	began := h.now()
+	r.err = u.part.Lend(func(values []byte) { c.wire.SendLent(head, values, r.answer) })
+	h.meter.sawPull(h.now() - began)
+	return c.wire.Flush()
 }
 
 // explain rewords the store's error for a parameter that has been freed.
@@ -171,10 +198,15 @@ func (c *conn) send(head wire.Header, payload []byte, flush bool) error {
 	if err == nil && flush {
 		err = c.wire.Flush()
 	}
+	c.unflushed.Store(!flush)
 	return err
 }
 
+// flush waits for the other goroutine's frame only if there may be anything to flush.
 func (c *conn) flush() error {
+	if !c.unflushed.Swap(false) {
+		return nil
+	}
 	c.writeMu.Lock()
 	defer c.writeMu.Unlock()
 	return c.wire.Flush()

@@ -34,7 +34,8 @@ type conn struct {
 
 	partials []wire.Partial // the reader's
 
-	writeMu sync.Mutex // held for one frame at a time
+	writeMu   sync.Mutex // held for one frame at a time
+	unflushed atomic.Bool
 
 	mu       sync.Mutex
 	released wire.Queue[*request]

@@ -30,6 +30,11 @@ func raise(most *atomic.Int64, to int64) {
 	}
 }
 
+func (m *meter) sawPull(took time.Duration) {
+	m.pull.Add(int64(took))
+	m.pulls.Add(1)
+}
+
 func (m *meter) sawLead(lead uint64) { raise(&m.maxLead, int64(lead)) }
 
 // park counts requests that start or stop waiting, and returns the time waited.

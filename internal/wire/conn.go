@@ -20,10 +20,11 @@ type Traffic struct{ Sent, Received atomic.Int64 }
 
 // A Conn carries frames. One goroutine may read while another writes, and any may close it.
 type Conn struct {
-	conn    net.Conn
-	traffic *Traffic
-	reads   atomic.Int64
-	in      *bufio.Reader
+	conn     net.Conn
+	shortcut shortcut
+	traffic  *Traffic
+	reads    atomic.Int64
+	in       *bufio.Reader
 
 	// What is to be written is vector, then out from mark on.
 	out     []byte
@@ -35,6 +36,7 @@ type Conn struct {
 // NewConn takes over a connection that has passed the handshake.
 func NewConn(conn net.Conn, traffic *Traffic) *Conn {
 	c := &Conn{conn: conn, traffic: traffic, out: make([]byte, 0, writeBufferBytes)}
+	c.shortcut.init(conn)
 	c.in = bufio.NewReaderSize((*counted)(c), readBufferBytes)
 	return c
 }

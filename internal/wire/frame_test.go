@@ -83,6 +83,33 @@ func TestFramesOfAnySizeArriveWholeAndInOrder(t *testing.T) {
 	}
 }
 
+func TestALentPayloadIsFreeAtOnceHoweverSlowThePeer(t *testing.T) {
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer l.Close()
+	near, errDial := net.Dial("tcp", l.Addr().String())
+	far, errAccept := l.Accept()
+	if err := errors.Join(errDial, errAccept); err != nil {
+		t.Fatal(err)
+	}
+	sender, receiver := NewConn(near, new(Traffic)), NewConn(far, new(Traffic))
+	defer sender.Close()
+	defer receiver.Close()
+	for _, size := range []int{100, 48 << 20} { // the socket takes all, or a part
+		want := bytes.Repeat([]byte("0123456789a"), size/11)
+		lent, flushed := slices.Clone(want), make(chan error)
+		sender.SendLent(Header{Op: Done}, lent, make([]byte, len(lent)))
+		clear(lent)
+		go func() { flushed <- sender.Flush() }()
+		var h Header
+		if err := errors.Join(receiver.Next(&h), receiver.Read(lent), <-flushed); err != nil || h.Length != len(want) || !bytes.Equal(lent, want) {
+			t.Errorf("%d bytes came as %d others: %v", len(want), h.Length, err)
+		}
+	}
+}
+
 func TestAFramePastTheLimitIsRefusedByItsHeader(t *testing.T) {
 	for _, h := range []Header{{Op: Push, Length: MaxPayloadBytes + 1}, {Op: OpHello, Length: MaxMessageBytes + 1}} {
 		c, _ := playing(h.Append(nil))
