@@ -47,7 +47,7 @@ func (h *Hub) whenUnclaimed(r *request, try func(free bool) bool) (ready bool) {
 
 func (h *Hub) serveQueue() {
 	h.queue = slices.DeleteFunc(h.queue, func(c claimant) bool {
-		done := c.err != nil || c.conn.isCut() || h.sessions[c.conn.session.Session] == nil || c.try(h.freeFor(c.request))
+		done := c.err != nil || c.conn.isCut() || c.conn.session.ended || c.try(h.freeFor(c.request))
 		if done {
 			c.conn.release(c.request, h.now())
 		}

@@ -17,12 +17,12 @@ import (
 type group struct {
 	wire.Team
 	members []atomic.Pointer[session] // by rank; nil until it has joined. Changed under Hub.mu
-	anyLost atomic.Bool
-	over    atomic.Bool // the hub has given it up
-	overdue atomic.Bool // a wait for one of its workers has timed out
+	anyLost atomic.Bool               // though it may have been replaced since
+	over    atomic.Bool               // the hub has given it up
+	overdue atomic.Bool               // a wait for one of its workers has timed out
 
 	// Guarded by Hub.mu.
-	troubled  bool          // a worker was lost, or left in the middle of a wait
+	troubled  bool          // a worker left in the middle of a wait
 	idleSince time.Duration // when a worker last stopped being active
 	awaiting  []*request    // answered when all have left
 }
@@ -48,9 +48,10 @@ func (g *group) staying() []int {
 	return g.ranks(func(rank int) bool { return g.stateOf(rank) != left })
 }
 
-func (g *group) anyActive(connected bool) bool {
+// has reports whether any worker that has joined fits a test.
+func (g *group) has(fits func(*session) bool) bool {
 	for rank := range g.members {
-		if s := g.members[rank].Load(); s != nil && s.state.Load() == active && (s.conn != nil || !connected) {
+		if s := g.members[rank].Load(); s != nil && fits(s) {
 			return true
 		}
 	}
@@ -63,9 +64,10 @@ func (h *Hub) join(s *session) error {
 		return nil
 	}
 	if g := h.group; g != nil {
-		if err := h.makeRoom(g, s); err != nil && g.anyActive(true) {
+		switch err := g.checkRoom(s); {
+		case err != nil && g.has((*session).isAtWork):
 			return err
-		} else if err != nil {
+		case err != nil, g.members[s.Rank].Load() != nil && !g.has((*session).isConnected):
 			h.dissolve() // what is left of an earlier run
 		}
 	}
@@ -73,11 +75,15 @@ func (h *Hub) join(s *session) error {
 		h.group, h.departed = &group{Team: s.Team, members: make([]atomic.Pointer[session], s.Team.Workers)}, nil
 	}
 	s.group = h.group
-	s.group.members[s.Rank].Store(s)
+	if old := s.group.members[s.Rank].Swap(s); old != nil && old.conn == nil {
+		h.end(old, lost)
+	}
 	return nil
 }
 
-func (h *Hub) makeRoom(g *group, s *session) error {
+// checkRoom reports why a session cannot take its rank. It can replace a worker
+// on whose doings the others' steps do not depend.
+func (g *group) checkRoom(s *session) error {
 	if g.Team != s.Team {
 		return fmt.Errorf("%w: it serves %v, not %v", param.ErrConflict, g.Team, s.Team)
 	}
@@ -85,15 +91,10 @@ func (h *Hub) makeRoom(g *group, s *session) error {
 	switch {
 	case old == nil:
 		return nil
-	case old.state.Load() == active && old.conn != nil:
+	case old.isAtWork():
 		return fmt.Errorf("%w: rank %d is taken by %s", param.ErrConflict, s.Rank, old.Name)
 	case g.Staleness != wire.Async && (old.pushed.Load() || old.state.Load() == left):
 		return fmt.Errorf("%w: %v has already taken part in the job that is running; wait for its other workers to end", param.ErrConflict, old)
-	}
-	// The others' steps do not depend on what the old one did.
-	g.members[s.Rank].Store(s)
-	if h.sessions[old.Session] == old && old.conn == nil {
-		h.end(old, lost)
 	}
 	return nil
 }
@@ -104,7 +105,7 @@ func (h *Hub) dissolve() {
 	h.group = nil
 	g.over.Store(true)
 	for rank := range g.members {
-		if s := g.members[rank].Load(); s != nil && s.state.Load() == active {
+		if s := g.members[rank].Load(); s != nil && s.isActive() {
 			h.end(s, lost)
 		}
 	}
@@ -122,14 +123,14 @@ func (h *Hub) retire(s *session, how int32) {
 		h.options.Logger.Info("left", "who", s.String())
 	}
 	g := s.group
-	if g == nil || g != h.group {
+	if g == nil || g != h.group || g.members[s.Rank].Load() != s {
 		return
 	}
 	if g.idleSince = h.now(); how == lost {
-		g.troubled = true
 		g.anyLost.Store(true)
 	}
-	if len(g.staying()) == 0 || (g.troubled || g.overdue.Load()) && !g.anyActive(false) {
+	failed := g.troubled || g.overdue.Load() || g.has((*session).isLost)
+	if len(g.staying()) == 0 || failed && !g.has((*session).isActive) {
 		h.dissolve()
 	} else {
 		h.review(g)
@@ -184,7 +185,7 @@ func (h *Hub) sweepGroup(now time.Duration) {
 		return
 	}
 	h.answerAwaiting(g, now)
-	if g.anyActive(false) {
+	if g.has((*session).isActive) {
 		return
 	}
 	// Those who came have left, and the rest should have come by now.
@@ -204,7 +205,7 @@ func (h *Hub) sweepGroup(now time.Duration) {
 // is busy with the servers, saving or validating, may take as long as it likes.
 func (g *group) blame(ranks []int, since, timeout, now time.Duration) error {
 	for _, rank := range ranks {
-		if s := g.members[rank].Load(); s != nil && s.state.Load() == lost {
+		if s := g.members[rank].Load(); s != nil && s.isLost() {
 			return fmt.Errorf("%w: %v vanished without leaving", param.ErrUnavailable, s)
 		} else if s != nil {
 			since = max(since, time.Duration(s.activeAt.Load()))

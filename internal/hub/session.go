@@ -25,6 +25,7 @@ type session struct {
 	// Guarded by Hub.mu.
 	conn      *conn // nil while it has none
 	cutAt     time.Duration
+	ended     bool
 	said      status.Worker
 	published uint64 // the ticket that it last released
 
@@ -40,6 +41,13 @@ const (
 	left         // it has no more to push
 	lost         // it vanished without leaving
 )
+
+func (s *session) isActive() bool { return s.state.Load() == active }
+func (s *session) isLost() bool   { return s.state.Load() == lost }
+
+// The caller of these two holds Hub.mu.
+func (s *session) isConnected() bool { return s.conn != nil && !s.ended }
+func (s *session) isAtWork() bool    { return s.isActive() && s.isConnected() }
 
 type unitKey struct{ handle, block uint32 }
 
@@ -137,7 +145,7 @@ func (h *Hub) detach(c *conn, forGood bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if s := c.session; s.conn == c {
-		if s.conn, s.cutAt = nil, h.now(); forGood && h.sessions[s.Session] == s {
+		if s.conn, s.cutAt = nil, h.now(); forGood {
 			h.end(s, lost)
 		}
 	}
@@ -146,8 +154,12 @@ func (h *Hub) detach(c *conn, forGood bool) {
 // mostDeparted is how many sessions the status lists after their end, unless a group has more.
 const mostDeparted = 64
 
-// end ends a session for good. The caller holds h.mu.
+// end ends a session for good, unless it has ended. The caller holds h.mu.
 func (h *Hub) end(s *session, how int32) {
+	if s.ended {
+		return
+	}
+	s.ended = true
 	delete(h.sessions, s.Session)
 	h.retire(s, how)
 	h.abandon(s)
