@@ -53,6 +53,32 @@ func TestAMissingWorkerIsNamed(t *testing.T) {
 	allAtOnce(t, cases)
 }
 
+func TestEveryCallThatWaitsForAMissingWorkerEnds(t *testing.T) {
+	t.Parallel()
+	cases := map[string]func(*testing.T){}
+	for _, mode := range modesThatWait {
+		cases[string(mode)] = func(t *testing.T) {
+			c := newCluster(t, 1, pserver.Options{})
+			n := c.counter(c.open(gradmesh.Options{Workers: 2, Consistency: mode, Timeout: hasty}), "n", 1)
+			ctx, cancel := context.WithTimeout(c.ctx, patient/2)
+			defer cancel()
+			calls := []*gradmesh.Call{
+				n.StartPush(ctx, []int64{1}), n.StartPull(ctx, []int64{0}), n.StartPull(ctx, []int64{0}),
+				n.StartPush(ctx, []int64{1}), n.StartPull(ctx, []int64{0}),
+			}
+			for i, call := range calls {
+				// Under sync only pushes wait for others. Otherwise all but the first call do.
+				if mode == gradmesh.Sync && i%3 == 0 || mode != gradmesh.Sync && i > 0 {
+					wantError(t, call.Wait(), gradmesh.ErrUnavailable, "worker 1")
+				} else {
+					check(t, call.Wait())
+				}
+			}
+		}
+	}
+	allAtOnce(t, cases)
+}
+
 func TestWaitingForAllNamesAWorkerThatNeverCame(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, 2, pserver.Options{})

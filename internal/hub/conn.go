@@ -57,6 +57,7 @@ type request struct {
 	again bool     // nothing of its payload has been kept
 
 	parkedAt, waited time.Duration
+	waitingSince     time.Duration // its track's, when it was parked
 	answer           []byte
 	outgoing         *buffer // behind answer, if that is binary
 	err              error

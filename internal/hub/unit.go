@@ -176,6 +176,7 @@ func (u *unit) answerOrPark(r *request, now time.Duration) (ready bool) {
 	if r.track.waitingSince == 0 {
 		r.track.waitingSince = now
 	}
+	r.waitingSince = r.track.waitingSince
 	r.conn.park(r, now)
 	u.waiters = append(u.waiters, r)
 	return false
@@ -251,10 +252,10 @@ func (u *unit) expire(now time.Duration) {
 	for _, r := range u.waiters {
 		st, t := u.steps, r.track
 		s := t.session
-		if st == nil || st.group != s.group || t.waitingSince == 0 || now-t.waitingSince <= s.Timeout && !st.group.anyLost.Load() {
+		if st == nil || st.group != s.group || now-r.waitingSince <= s.Timeout && !st.group.anyLost.Load() {
 			continue
 		}
-		err := st.group.blame(u.awaitedBy(st, s.Rank), t.waitingSince, s.Timeout, now)
+		err := st.group.blame(u.awaitedBy(st, s.Rank), r.waitingSince, s.Timeout, now)
 		if st.group.Staleness == wire.Sync {
 			if err != nil {
 				u.endStep(st, err)
@@ -262,7 +263,7 @@ func (u *unit) expire(now time.Duration) {
 			break // all wait for the same workers
 		}
 		if err != nil {
-			if r.err, t.waitingSince = err, 0; r.Op == wire.Push && r.again {
+			if r.err, t.waitingSince = err, 0; r.Op == wire.Push && r.again && t.seq < r.Seq {
 				t.seq, t.err = r.Seq, err
 				st.clocks.Tick(s.Rank)
 			}
