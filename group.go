@@ -31,7 +31,8 @@ func (c *Client) BeginInit(ctx context.Context) (chosen bool, err error) {
 }
 
 // FinishInit releases those who wait in BeginInit. If it fails, the client is no
-// longer the chosen one, but may call BeginInit again.
+// longer the chosen one, but may call BeginInit again. If ctx has already ended,
+// it does nothing.
 func (c *Client) FinishInit(ctx context.Context) error {
 	if err := c.ready(ctx); err != nil {
 		return named("finish init", err)

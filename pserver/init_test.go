@@ -1,6 +1,7 @@
 package pserver_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"sync/atomic"
@@ -111,6 +112,27 @@ func TestAnotherIsChosenWhenTheChosenOneDies(t *testing.T) {
 		}
 	}
 	allAtOnce(t, cases)
+}
+
+func TestNoPushIsLostAfterAFinishThatOnlySeemedToFail(t *testing.T) {
+	c := newCluster(t, 1, pserver.Options{})
+	way, proxies := c.behindProxies(nil)
+	first := way.open(gradmesh.Options{})
+	if chosen, err := first.BeginInit(c.ctx); !chosen {
+		t.Fatal("the only client was not chosen:", err)
+	}
+	check(t, c.counter(first, "n", 1).Set(c.ctx, []int64{5}))
+	proxies[0].mute.Store(true)
+	ctx, cancel := context.WithCancel(c.ctx)
+	finished := make(chan error)
+	go func() { finished <- first.FinishInit(ctx) }()
+	seen := c.counter(c.open(gradmesh.Options{}), "n", 1) // so the finish has got through
+	cancel()
+	wantError(t, <-finished, context.Canceled)
+	proxies[0].mute.Store(false)
+
+	check(t, c.counter(first, "n", 1).Push(c.ctx, []int64{1}))
+	wantTensor(c, seen, 6)
 }
 
 func TestADeclarationCutShortLeavesNoValues(t *testing.T) {

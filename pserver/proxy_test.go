@@ -34,7 +34,8 @@ func firstOnly(f fault) func(server int) func() fault {
 type proxy struct {
 	address string
 	cuts    atomic.Int64
-	silent  atomic.Bool
+	// Requests, or replies, vanish while these are set.
+	deaf, mute atomic.Bool
 
 	mu    sync.Mutex
 	next  func() fault
@@ -83,15 +84,15 @@ func (p *proxy) carry(client net.Conn, address string) {
 		return
 	}
 	var both sync.WaitGroup
-	both.Go(func() { p.pass(server, client, f.requests, f) })
-	both.Go(func() { p.pass(client, server, f.replies, fault{}) })
+	both.Go(func() { p.pass(server, client, &p.deaf, f.requests, f) })
+	both.Go(func() { p.pass(client, server, &p.mute, f.replies, fault{}) })
 	both.Wait()
 }
 
-func (p *proxy) pass(to, from net.Conn, limit int64, then fault) {
+func (p *proxy) pass(to, from net.Conn, shut *atomic.Bool, limit int64, then fault) {
 	defer to.Close()
 	defer from.Close()
-	if _, err := io.CopyN(valve{p, to}, from, limit); err == nil {
+	if _, err := io.CopyN(valve{shut, to}, from, limit); err == nil {
 		p.cuts.Add(1)
 		_, _ = to.Write(then.garbage) // the server may hang up halfway
 		if then.stalls {
@@ -100,14 +101,14 @@ func (p *proxy) pass(to, from net.Conn, limit int64, then fault) {
 	}
 }
 
-// A valve drops what is written while its proxy is silent.
+// A valve drops what is written while it is shut.
 type valve struct {
-	p  *proxy
-	to io.Writer
+	shut *atomic.Bool
+	to   io.Writer
 }
 
 func (v valve) Write(b []byte) (int, error) {
-	if v.p.silent.Load() {
+	if v.shut.Load() {
 		return len(b), nil
 	}
 	return v.to.Write(b)
@@ -124,7 +125,10 @@ func (p *proxy) kill() {
 }
 
 // silence leaves connections open but lets nothing through, as the death of a machine does.
-func (p *proxy) silence() { p.silent.Store(true) }
+func (p *proxy) silence() {
+	p.deaf.Store(true)
+	p.mute.Store(true)
+}
 
 // deaths are the ways in which a peer can go missing.
 var deaths = map[string]func(*proxy){"cut": (*proxy).kill, "silent": (*proxy).silence}

@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,6 +17,8 @@ import (
 type registry struct {
 	mu     sync.Mutex
 	byName map[string]*parameter
+	// byHandle, the first server's, also has those whose publication is in doubt.
+	byHandle map[uint32]*parameter
 
 	claiming turn // held while a claim is made and used; it guards init
 	init     *claim
@@ -36,7 +39,7 @@ func (t turn) take(ctx context.Context) error {
 func (t turn) give() { <-t }
 
 func newRegistry() registry {
-	return registry{byName: map[string]*parameter{}, claiming: make(turn, 1)}
+	return registry{byName: map[string]*parameter{}, byHandle: map[uint32]*parameter{}, claiming: make(turn, 1)}
 }
 
 // A claim is the right to create parameters, which the first server gives to
@@ -186,14 +189,14 @@ func (l *Link) known(name string) *parameter {
 	return l.byName[name]
 }
 
-// remember returns the one parameter of p's name, which numbers this client's pushes to it.
+// remember returns the one parameter that numbers this client's pushes to p.
+// A second would count from 1 again, and its pushes would be taken for duplicates.
 func (l *Link) remember(p *parameter) *parameter {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.byName[p.record.Name] == nil {
-		l.byName[p.record.Name] = p
-	}
-	return l.byName[p.record.Name]
+	p = cmp.Or(l.byHandle[p.handles[0]], p)
+	l.byName[p.record.Name], l.byHandle[p.handles[0]] = p, p
+	return p
 }
 
 // Find implements link.Link.
@@ -239,7 +242,7 @@ func (l *Link) Restore(ctx context.Context, fill func(open func(param.Record) (c
 		return fill(func(r param.Record) (checkpoint.Sink, error) {
 			p, err := create(r)
 			if err != nil {
-				return nil, fmt.Errorf("parameter %q: %w", r.Name, err)
+				return nil, err
 			}
 			return func(b *param.Block) error { return p.transfer(ctx, wire.Write, b) }, nil
 		})
