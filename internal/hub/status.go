@@ -1,7 +1,6 @@
 package hub
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 	"sync"
@@ -68,15 +67,12 @@ func (h *Hub) report() status.Report {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	server.Clients, server.Parameters = h.clients(), len(h.byName)
-	workers := []status.Worker{}
+	var workers []status.Worker
 	for _, s := range slices.AppendSeq(slices.Clone(h.departed), maps.Values(h.sessions)) {
 		if s.Servers > 0 {
 			workers = append(workers, s.describe())
 		}
 	}
-	slices.SortStableFunc(workers, func(a, b status.Worker) int {
-		return cmp.Or(b.Workers-a.Workers, a.Rank-b.Rank, cmp.Compare(a.Name, b.Name))
-	})
 	return status.Report{Servers: []status.Server{server}, Workers: workers}
 }
 

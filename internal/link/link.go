@@ -26,7 +26,7 @@ type Link interface {
 	Find(ctx context.Context, name string) (Param, error)
 
 	// Read calls fn with every parameter, in name order. The caller has no
-	// push in progress until it returns.
+	// push and no other Read in progress until it returns.
 	Read(ctx context.Context, fn func([]checkpoint.Source) error) error
 	// Restore adds the parameters that fill opens and writes: all, or none.
 	Restore(ctx context.Context, fill func(open func(param.Record) (checkpoint.Sink, error)) error) error

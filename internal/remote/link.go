@@ -58,7 +58,6 @@ type Link struct {
 	closing atomic.Bool
 	tasks   sync.WaitGroup
 
-	reading sync.Mutex // a server lists one table's ids at a time
 	registry
 }
 
@@ -110,14 +109,37 @@ func Status(ctx context.Context, addresses []string, o Options) (all status.Repo
 	if err != nil {
 		return all, err
 	}
-	all.Workers = reports[0].Workers // each server hears the same from them
+	all.Workers = []status.Worker{} // not null in JSON
 	for i, r := range reports {
+		all.Workers = union(all.Workers, r.Workers)
 		for _, s := range r.Servers {
 			s.Address = addresses[i]
 			all.Servers = append(all.Servers, s)
 		}
 	}
+	status.Sort(all.Workers)
 	return all, nil
+}
+
+// union adds the workers that only another server lists. Clients of one process
+// may have the same name and rank, and are told apart by counting.
+func union(listed, more []status.Worker) []status.Worker {
+	type who struct {
+		name          string
+		rank, workers int
+		gone          bool
+	}
+	key := func(w status.Worker) who { return who{w.Name, w.Rank, w.Workers, w.Workers == 1 && w.State == "left"} }
+	unmatched := map[who]int{}
+	for _, w := range listed {
+		unmatched[key(w)]++
+	}
+	for _, w := range more {
+		if unmatched[key(w)]--; unmatched[key(w)] < 0 {
+			listed = append(listed, w)
+		}
+	}
+	return listed
 }
 
 // Leave implements link.Link.

@@ -12,8 +12,6 @@ import (
 
 // Read implements link.Link.
 func (l *Link) Read(ctx context.Context, fn func([]checkpoint.Source) error) error {
-	l.reading.Lock()
-	defer l.reading.Unlock()
 	if err := l.claiming.take(ctx); err != nil {
 		return err
 	}

@@ -2,7 +2,11 @@
 // have gone. It only describes: no result depends on it.
 package status
 
-import "time"
+import (
+	"cmp"
+	"slices"
+	"time"
+)
 
 // A Report describes some servers and their clients.
 type Report struct {
@@ -64,6 +68,13 @@ type Worker struct {
 
 	Sent     int64 `json:"sent_bytes"`
 	Received int64 `json:"received_bytes"`
+}
+
+// Sort puts a group's workers first, by rank.
+func Sort(workers []Worker) {
+	slices.SortStableFunc(workers, func(a, b Worker) int {
+		return cmp.Or(b.Workers-a.Workers, a.Rank-b.Rank, cmp.Compare(a.Name, b.Name))
+	})
 }
 
 // Work is what only a client's program can know.

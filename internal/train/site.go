@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -195,24 +194,18 @@ func (s *site) name(err error) error {
 }
 
 // finish stops a site whose work is done, and says where its time went.
-func (s *site) finish(ctx context.Context) (status gradmesh.Status, err error) {
+func (s *site) finish(ctx context.Context) (gradmesh.Status, error) {
 	s.cancel(nil) // so that the children's ends are no failures
 	// A client describes itself to the servers as it closes.
-	err = s.stopWorkers(s.Timeout)
+	err := s.stopWorkers(s.Timeout)
 	for _, r := range s.rigs {
 		err = cmp.Or(err, r.close())
 	}
-	if s.addresses != nil {
-		var unread error
-		status, unread = gradmesh.ReadStatus(ctx, s.target(), gradmesh.Options{Timeout: s.Timeout})
-		err = cmp.Or(err, unread)
+	if s.addresses == nil {
+		return gradmesh.Status{Workers: []gradmesh.WorkerStatus{s.rigs[0].client.Stats()}}, err
 	}
-	if s.Workers == 1 {
-		status.Workers = []gradmesh.WorkerStatus{s.rigs[0].client.Stats()}
-		status.Workers[0].Name = "parent"
-	}
-	status.Workers = slices.DeleteFunc(status.Workers, func(w gradmesh.WorkerStatus) bool { return w.Workers != s.Workers })
-	return status, cmp.Or(err, s.stopServers(s.Timeout))
+	status, unread := gradmesh.ReadStatus(ctx, s.target(), gradmesh.Options{Timeout: s.Timeout})
+	return status, cmp.Or(err, unread, s.stopServers(s.Timeout))
 }
 
 // abandon stops a site that has failed.
