@@ -28,6 +28,7 @@ func TestOpenRefusesWhatItCannotDo(t *testing.T) {
 		`"staleness:-1"`:       {Consistency: gradmesh.Staleness(-1)},
 		"max age is 2":         {MaxAge: 2},
 		"exchange every is -2": {ExchangeEvery: -2},
+		"max memory is -1":     {MaxMemory: -1},
 		"timeout is -1ns":      {Timeout: -1},
 	} {
 		wantError(t, errorOf(gradmesh.Open(ctx, "", o)), gradmesh.ErrInvalid, word)
@@ -266,4 +267,21 @@ func TestConcurrentCallsSeeWholeSteps(t *testing.T) {
 	}
 	wg.Wait()
 	wantSame(t, "the end", []float32{rows(table, 0)[0], values(tensor)[0]}, []float32{-pushers * pushes, -pushers * pushes})
+}
+
+func TestMaxMemoryBoundsAnEmbeddedStore(t *testing.T) {
+	const limit, dim = 1 << 20, 1024
+	o, add := gradmesh.Options{MaxMemory: limit}, optim.Config{Rule: optim.Add}
+	wantError(t, errorOf(gradmesh.Open(ctx, layout(1).start(t), o)), gradmesh.ErrInvalid, "each server")
+	c := must(gradmesh.Open(ctx, "", o))
+	defer c.Close()
+	wantError(t, errorOf(c.Tensor(ctx, "w", gradmesh.TensorSpec{Shape: []int{limit}, Optimizer: add})), gradmesh.ErrLimit, `"w"`)
+
+	table, row := must(c.Table(ctx, "rows", gradmesh.TableSpec{Dim: dim, Optimizer: add})), make([]float32, dim)
+	var err error
+	for id := gradmesh.ID(0); err == nil && id*dim*4 <= limit; id++ {
+		err = table.Push(ctx, []gradmesh.ID{id}, row)
+	}
+	wantError(t, err, gradmesh.ErrLimit, `"rows"`)
+	check(t, table.Push(ctx, []gradmesh.ID{0}, row))
 }

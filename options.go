@@ -24,6 +24,10 @@ type Options struct {
 	// Threads is the most threads that one call uses. The default is
 	// GOMAXPROCS. It never changes a result.
 	Threads int
+	// MaxMemory, unless 0, is the most bytes that an embedded store's parameters
+	// may take. Past it, new parameters and new rows are refused with ErrLimit.
+	// A server has a limit of its own instead.
+	MaxMemory int64
 
 	// Workers is the number of clients that train together, and Rank this
 	// one's place among them, from 0. By default a client steps alone, as one
@@ -108,6 +112,8 @@ func (o Options) resolve() (Options, error) {
 		return invalid("lanes is %d, but each of %d workers needs one", o.Lanes, o.Workers)
 	case o.Threads < 1 || o.Threads > maxThreads:
 		return invalid("threads is %d; want 1 to %d", o.Threads, maxThreads)
+	case o.MaxMemory < 0:
+		return invalid("max memory is %d; want a number of bytes, or 0 for no limit", o.MaxMemory)
 	case o.MaxAge < 0 || o.MaxAge > 0 && o.Consistency != Async:
 		return invalid("max age is %d under %s; want 0, or more under async", o.MaxAge, o.Consistency)
 	case o.ExchangeEvery < OnRequest:

@@ -21,7 +21,10 @@ func openLink(ctx context.Context, target string, o Options, c *Client) (link.Li
 		if o.Workers > 1 {
 			return nil, fmt.Errorf("%w: workers is %d, but an embedded store has one; name some servers", ErrInvalid, o.Workers)
 		}
-		return embedded.New(o.Threads), nil
+		return embedded.New(o.Threads, o.MaxMemory), nil
+	}
+	if o.MaxMemory > 0 {
+		return nil, fmt.Errorf("%w: max memory is for an embedded store; give each server its own", ErrInvalid)
 	}
 	addresses, r, err := remoteOf(target, o)
 	if err != nil {

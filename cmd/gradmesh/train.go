@@ -115,7 +115,7 @@ COLS is a comma-separated list of names, positions from 1, ranges (15-40) or all
 	f.IntVar(&options.Workers, "workers", 1, "share the work among `N` processes")
 	f.IntVar(&options.Servers, "servers", 0, "keep the parameters in `N` server processes (default: in this one)")
 	f.DurationVar(&options.Timeout, "timeout", train.DefaultTimeout, "fail if a worker or a server stalls for this `DURATION`")
-	f.Var((*sizeFlag)(&options.MaxMemory), "max-memory", "fail before a server's parameters take more than `SIZE`, such as 8GiB")
+	f.Var((*sizeFlag)(&options.MaxMemory), "max-memory", "fail before the parameters in any one process take more than `SIZE`, such as 8GiB")
 	return cmd
 }
 

@@ -28,8 +28,8 @@ type Link struct {
 }
 
 // New returns a link to an empty store.
-func New(threads int) *Link {
-	return &Link{store: store.New(store.Options{Threads: threads}), params: map[string]*parameter{}}
+func New(threads int, maxMemory int64) *Link {
+	return &Link{store: store.New(store.Options{Threads: threads, MaxMemory: maxMemory}), params: map[string]*parameter{}}
 }
 
 // BeginInit implements link.Link.

@@ -55,7 +55,7 @@ type scene struct {
 func newScene(t *testing.T, o Options, kind param.Kind, shape ...int) scene {
 	s := scene{T: t, verdicts: make(chan error)}
 	o.Lanes, o.Workers, o.Threads = step.Lanes{End: 1}, 1, 1
-	l := Wrap(heldLink{embedded.New(1), s.verdicts}, o)
+	l := Wrap(heldLink{embedded.New(1, 0), s.verdicts}, o)
 	t.Cleanup(func() { _ = l.Close() })
 	spec, errSpec := param.Spec{Name: "p", Kind: kind, Shape: shape, Optimizer: optim.New(optim.SGD, 1)}.Resolve()
 	p, err := l.Declare(t.Context(), spec, nil)

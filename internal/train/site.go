@@ -57,6 +57,9 @@ func (s *site) start(ctx context.Context, j *job.Job, graph *nn.Graph, set *feed
 		return err
 	}
 	alone := post{Target: s.target(), Workers: 1, Threads: s.Threads, Device: s.Device, Timeout: s.Timeout}
+	if s.addresses == nil {
+		alone.MaxMemory = s.MaxMemory
+	}
 	own, err := openRig(ctx, j, graph, alone, s.Workers == 1)
 	if err != nil {
 		return err
@@ -126,7 +129,7 @@ func (s *site) startChild(m *member, b briefing, set *feed.Set, listen func(repo
 // startServers starts none for a lone worker that can keep the parameters itself.
 func (s *site) startServers(ctx context.Context) error {
 	const anyPort = "127.0.0.1:0"
-	if s.Servers == 0 && s.Workers == 1 && s.MaxMemory == 0 {
+	if s.Servers == 0 && s.Workers == 1 {
 		return nil
 	}
 	// Children and clients find the same token for themselves.

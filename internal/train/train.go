@@ -35,7 +35,7 @@ type Options struct {
 
 	Workers, Servers int           // default 1, and 0 to keep the parameters in this process
 	Timeout          time.Duration // for a worker or a server to answer; default DefaultTimeout
-	MaxMemory        int64         // bytes of parameters on each server; 0 for no limit
+	MaxMemory        int64         // bytes of parameters on each server, or in this process; 0 for no limit
 	// Program is the gradmesh command, for children. Without it, the workers and
 	// servers all run in this process.
 	Program string

@@ -53,6 +53,7 @@ type post struct {
 	Rank, Workers, Threads int
 	Device                 string
 	Timeout                time.Duration
+	MaxMemory              int64 // of an embedded store
 }
 
 // beat is the time between a worker's reports.
@@ -69,7 +70,7 @@ type rig struct {
 // once the parent has. A rig that is not for training sees what the servers have.
 func openRig(ctx context.Context, j *job.Job, graph *nn.Graph, p post, training bool) (r rig, err error) {
 	t := &j.Training
-	o := gradmesh.Options{Lanes: *t.Lanes, Seed: t.Seed, Threads: p.Threads, Timeout: p.Timeout}
+	o := gradmesh.Options{Lanes: *t.Lanes, Seed: t.Seed, Threads: p.Threads, Timeout: p.Timeout, MaxMemory: p.MaxMemory}
 	if training {
 		o.Workers, o.Rank, o.Consistency, o.MaxAge, o.Average = p.Workers, p.Rank, t.Consistency, t.MaxAge, t.Send == job.Values
 		if t.Round() > 1 {
