@@ -14,7 +14,8 @@ import (
 type fault struct {
 	requests, replies int64
 	garbage           []byte // what the server gets in place of further requests
-	stalls            bool   // the connection stays open
+	// afterRequests and afterReplies, unless nil, keep the connection open while they run.
+	afterRequests, afterReplies func(to io.Writer, from io.Reader)
 }
 
 var noFault = fault{requests: math.MaxInt64, replies: math.MaxInt64}
@@ -84,19 +85,19 @@ func (p *proxy) carry(client net.Conn, address string) {
 		return
 	}
 	var both sync.WaitGroup
-	both.Go(func() { p.pass(server, client, &p.deaf, f.requests, f) })
-	both.Go(func() { p.pass(client, server, &p.mute, f.replies, fault{}) })
+	both.Go(func() { p.pass(server, client, &p.deaf, f.requests, f.garbage, f.afterRequests) })
+	both.Go(func() { p.pass(client, server, &p.mute, f.replies, nil, f.afterReplies) })
 	both.Wait()
 }
 
-func (p *proxy) pass(to, from net.Conn, shut *atomic.Bool, limit int64, then fault) {
+func (p *proxy) pass(to, from net.Conn, shut *atomic.Bool, limit int64, garbage []byte, then func(io.Writer, io.Reader)) {
 	defer to.Close()
 	defer from.Close()
 	if _, err := io.CopyN(valve{shut, to}, from, limit); err == nil {
 		p.cuts.Add(1)
-		_, _ = to.Write(then.garbage) // the server may hang up halfway
-		if then.stalls {
-			_, _ = io.Copy(io.Discard, from)
+		_, _ = to.Write(garbage) // the server may hang up halfway
+		if then != nil {
+			then(to, from)
 		}
 	}
 }

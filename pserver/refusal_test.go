@@ -1,7 +1,6 @@
 package pserver_test
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"math"
@@ -161,22 +160,6 @@ func TestGarbageDisturbsNobody(t *testing.T) {
 	if n := c.status().Servers[0].Refused; n < 20 {
 		t.Errorf("the server refused %d frames", n)
 	}
-}
-
-func TestAClientThatStallsInMidFrameHoldsNobodyUpForLong(t *testing.T) {
-	t.Parallel()
-	const rows, dim = 1024, 256 // a frame larger than all of this server's room for them
-	c := newCluster(t, 1, pserver.Options{MaxMemory: 16 << 20})
-	way, _ := c.behindProxies(firstOnly(fault{requests: 100_000, replies: noFault.replies, stalls: true}))
-	table := c.tally(way.open(gradmesh.Options{}), "rows", dim)
-	n := c.counter(c.open(gradmesh.Options{}), "n", threeBlocks)
-	stalled := table.StartPush(c.ctx, idRange(0, rows), filled[float32](rows*dim, 1))
-	c.await(func(s gradmesh.ServerStatus) int64 { return s.PeakBuffered })
-
-	ctx, cancel := context.WithTimeout(c.ctx, patient/3) // before silence alone would end the stall
-	defer cancel()
-	check(t, n.Push(ctx, make([]int64, threeBlocks)), stalled.Wait())
-	c.wantRows(table, idRange(0, rows), 1)
 }
 
 func TestMutualTLS(t *testing.T) {

@@ -92,26 +92,6 @@ func (c *conn) nextReleased() *request {
 	return c.released.Take()
 }
 
-// watch cuts the connection once its client has neither sent nor read anything
-// for half its time-out. One that stalls on memory which others need gets less.
-func (c *conn) watch() {
-	const hogging = 2 * time.Second
-	tick := time.NewTicker(wire.BeatInterval(c.session.Timeout))
-	defer tick.Stop()
-	for progress, since := int64(-1), c.hub.now(); ; {
-		select {
-		case <-tick.C:
-		case <-c.ctx.Done():
-			return
-		}
-		if now := c.wire.Reads() + c.answers.Load(); now != progress || c.working.Load() > 0 {
-			progress, since = now, c.hub.now()
-		} else if still := c.hub.now() - since; still > c.session.Timeout/2 || still > hogging && c.midFrame.Load() > 0 && c.hub.memory.queued.Load() > 0 {
-			c.cut()
-		}
-	}
-}
-
 // reply answers a request, and frees it.
 func (c *conn) reply(r *request) error {
 	defer r.free()
@@ -134,8 +114,8 @@ func (c *conn) reply(r *request) error {
 	if r.err != nil {
 		head.Op, r.answer = wire.Failed, wire.EncodeError(explain(r.err))
 	}
-	c.midFrame.Add(1)
-	defer c.midFrame.Add(-1)
+	c.writing.Add(1)
+	defer c.writing.Add(-1)
 	return c.send(head, r.answer, false)
 }
 
@@ -170,8 +150,8 @@ func (c *conn) sendBlock(head wire.Header, r *request) error {
 	if r.err = c.makeAnswer(r, u.blockBytes); r.err != nil {
 		return nil
 	}
-	c.midFrame.Add(1)
-	defer c.midFrame.Add(-1)
+	c.writing.Add(1)
+	defer c.writing.Add(-1)
 	c.writeMu.Lock()
 	defer c.writeMu.Unlock()
 	if err := c.wire.Flush(); err != nil {

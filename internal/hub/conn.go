@@ -43,7 +43,7 @@ type conn struct {
 
 	waiting atomic.Int64 // requests that are parked or released
 	// What tells a silent client from one that the server keeps waiting.
-	working, answers, midFrame atomic.Int64
+	working, answers, reading, writing atomic.Int64
 }
 
 // A request is a frame that has not been answered yet.
@@ -192,9 +192,9 @@ func (c *conn) next() error {
 		return err
 	}
 	defer m.incoming.give(frame)
-	c.midFrame.Add(1)
+	c.reading.Add(1)
 	err = c.wire.Read(frame.bytes)
-	if c.midFrame.Add(-1); err != nil {
+	if c.reading.Add(-1); err != nil {
 		return err
 	}
 	if r.Op >= wire.Push && r.Op <= wire.ListIDs {

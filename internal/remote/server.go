@@ -169,15 +169,15 @@ func (s *server) watch(ctx context.Context, conn *wire.Conn) (silence time.Durat
 	interval := wire.BeatInterval(s.hello.Timeout)
 	tick := time.NewTicker(interval)
 	defer tick.Stop()
-	reads, calls := int64(0), uint64(0)
+	received, calls := int64(0), uint64(0)
 	for {
 		select {
 		case <-tick.C:
 		case <-ctx.Done():
 			return silence
 		}
-		if silence += interval; conn.Reads() != reads {
-			reads, silence = conn.Reads(), 0
+		if silence += interval; conn.Received() != received {
+			received, silence = conn.Received(), 0
 		} else if silence >= s.hello.Timeout/2 {
 			conn.Close()
 		}

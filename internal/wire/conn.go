@@ -23,7 +23,7 @@ type Conn struct {
 	conn     net.Conn
 	shortcut shortcut
 	traffic  *Traffic
-	reads    atomic.Int64
+	received atomic.Int64
 	in       *bufio.Reader
 
 	// What is to be written is vector, then out from mark on.
@@ -45,13 +45,13 @@ type counted Conn
 
 func (c *counted) Read(b []byte) (int, error) {
 	n, err := c.conn.Read(b)
-	c.reads.Add(1)
+	c.received.Add(int64(n))
 	c.traffic.Received.Add(int64(n))
 	return n, err
 }
 
-// Reads returns a number that rises whenever bytes arrive.
-func (c *Conn) Reads() int64 { return c.reads.Load() }
+// Received returns the bytes that have arrived.
+func (c *Conn) Received() int64 { return c.received.Load() }
 
 // Close ends the reads and writes in progress at once.
 func (c *Conn) Close() {
