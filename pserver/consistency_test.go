@@ -93,6 +93,19 @@ func TestAsyncWaitsForNobodyAndDropsWhatIsTooOld(t *testing.T) {
 	}
 }
 
+func TestAPullOfFewRowsIsFreshOnEveryServer(t *testing.T) {
+	c := newCluster(t, 2, pserver.Options{})
+	table := c.tally(c.open(gradmesh.Options{Consistency: gradmesh.Async, MaxAge: 1}), "rows", 1)
+	c.wantRows(table, idRange(0, 50), 0)
+	for step := range 5 {
+		c.wantRows(table, idRange(0, 1), float32(step))
+		check(t, table.Push(c.ctx, idRange(0, 1), []float32{1}))
+	}
+	if n := c.total(func(s gradmesh.ServerStatus) int64 { return s.Dropped }); n != 0 {
+		t.Errorf("%d frames were dropped", n)
+	}
+}
+
 func TestAWorkerThatLeavesReleasesThoseWhoWait(t *testing.T) {
 	for _, mode := range []gradmesh.Consistency{gradmesh.Sync, gradmesh.Staleness(0)} {
 		c := newCluster(t, 2, pserver.Options{})

@@ -30,6 +30,9 @@ func (p *parameter) pullRows(c *call, pull link.Pull) error {
 	c.dst = pull.Dst
 	each := 1 << bits.Len(uint(answerBytes/max(8, p.rowBytes)/2)) // a power of two, as the server's batches are
 	for server, share := range c.ids.shares {
+		if len(share.ids) == 0 && p.link.options.MaxAge > 0 {
+			p.request(c, server, head) // the next push goes there too, and is judged by this
+		}
 		for from := 0; from < len(share.ids); from += each {
 			to := min(from+each, len(share.ids))
 			r := p.request(c, server, head)
