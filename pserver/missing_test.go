@@ -3,6 +3,7 @@ package pserver_test
 import (
 	"context"
 	"errors"
+	"math"
 	"testing"
 
 	"github.com/gradmesh/gradmesh"
@@ -102,6 +103,12 @@ func TestAMissingServerIsNamed(t *testing.T) {
 		}
 	}
 	allAtOnce(t, cases)
+}
+
+func TestTheLongestTimeoutIsNoShortOne(t *testing.T) {
+	c := newCluster(t, 1, pserver.Options{})
+	n := each(c.group(gradmesh.Options{Workers: 2, Timeout: math.MaxInt64}), c.counter, "n", 1)
+	check(t, together(2, func(rank int) error { return n[rank].Push(c.ctx, []int64{1}) })...)
 }
 
 func TestARestartedServerIsAnErrorNotAFreshModel(t *testing.T) {

@@ -88,7 +88,7 @@ func (s *server) connect(ctx context.Context, heardAt time.Time) (*wire.Conn, er
 			closingTries++ // a goodbye is not worth a long wait
 		}
 		switch {
-		case err == nil && time.Since(heardAt) > 2*max(timeout, leastTry):
+		case err == nil && time.Since(heardAt)/2 > max(timeout, leastTry):
 			conn.Close()
 			return nil, s.named(fmt.Errorf("%w: every connection for %v was cut before an answer came", param.ErrUnavailable, timeout))
 		case err == nil:
