@@ -110,6 +110,14 @@ func TestRepeatedIDsTravelOnce(t *testing.T) {
 	}
 }
 
+func TestAnEmptyPushCarriesNoEarlierCounts(t *testing.T) {
+	c, rule := open(t, serve(t, 2), gradmesh.Options{}), sgd
+	rule.L2PerOccurrence = 1
+	table := must(c.Table(ctx, "t", gradmesh.TableSpec{Dim: 1, Optimizer: rule}))
+	check(t, table.Push(ctx, count(50), make([]float32, 50)))
+	check(t, table.PushPartial(ctx, gradmesh.Partial{Step: 1, Lanes: 1}, nil, nil, nil))
+}
+
 func TestAWorkersLanesTravelAsOne(t *testing.T) {
 	const lanes, n = 8, 50_000
 	c := open(t, serve(t, 1), gradmesh.Options{Lanes: lanes})

@@ -72,7 +72,7 @@ func (p *parameter) pushRows(c *call, firstLane int) error {
 		default:
 			share := &c.ids.shares[server]
 			share.values = gather(share.values, l.Values, share.places, p.rowBytes)
-			if l.Counts != nil {
+			if share.counts = share.counts[:0]; l.Counts != nil {
 				share.counts = gather(share.counts, param.Bytes(l.Counts), share.places, 4)
 			}
 			partial.IDs, partial.Values, partial.Counts = share.ids, share.values, param.Numbers[float32](share.counts)
