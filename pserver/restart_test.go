@@ -13,7 +13,8 @@ func (c *cluster) kill(o gradmesh.Options) {
 	way, proxies := c.behindProxies(nil)
 	way.open(o)
 	proxies[0].kill()
-	for !slices.ContainsFunc(c.status().Workers, func(w gradmesh.WorkerStatus) bool { return w.State == "disconnected" }) {
+	for seen := false; !seen; {
+		seen = slices.ContainsFunc(c.status().Workers, func(w gradmesh.WorkerStatus) bool { return w.State == "disconnected" })
 	}
 }
 
