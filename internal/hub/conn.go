@@ -197,7 +197,7 @@ func (c *conn) next() error {
 	if c.reading.Add(-1); err != nil {
 		return err
 	}
-	if r.Op >= wire.Push && r.Op <= wire.ListIDs {
+	if r.Op >= wire.Push && r.Op <= wire.Settle {
 		return c.doData(r, frame.bytes)
 	}
 	return c.doMessage(r, frame.bytes)

@@ -13,8 +13,12 @@ const listedIDs = 1 << 15
 // transfer does a request of a client that saves or loads a model. An error is
 // a breach of the protocol.
 func (c *conn) transfer(r *request, payload []byte) error {
-	if r.Op == wire.ListIDs {
+	switch r.Op {
+	case wire.ListIDs:
 		r.err = c.listIDs(r)
+		return nil
+	case wire.Settle:
+		r.err = r.track.unit.part.Settle()
 		return nil
 	}
 	block, lengths, err := wire.ParseBlock(r.Op, payload)

@@ -208,3 +208,15 @@ func TestNothingIsAllocatedForEachRowOrBlock(t *testing.T) {
 		t.Errorf("%.1f allocations in a step of %d blocks and %d rows", got, blocks, rows)
 	}
 }
+
+// Otherwise the n-th save of a run would replay n times as many idle steps as the first.
+func TestSavingSettlesIdleRows(t *testing.T) {
+	target := serve(t, 2)
+	c := open(t, target, gradmesh.Options{})
+	table := must(c.Table(ctx, "t", gradmesh.TableSpec{Dim: 1, Rows: 100, Optimizer: optim.New(optim.Adam, 1)}))
+	check(t, table.Push(ctx, count(1), []float32{1}))
+	must(c.Digest(ctx))
+	if s := servers(target); s[0].Rows+s[1].Rows != 100 {
+		t.Errorf("%d and %d of 100 rows have been brought up to date", s[0].Rows, s[1].Rows)
+	}
+}

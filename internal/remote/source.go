@@ -49,8 +49,15 @@ func (s *source) Open() (r param.Record, err error) {
 		return r, err
 	}
 	r = s.p.record
-	if r.Rows = r.Bound(); r.Rows > 0 {
-		return r, nil
+	if r.Kind == param.Table {
+		c := new(call)
+		for server := range s.p.handles {
+			s.p.request(c, server, wire.Header{Op: wire.Settle})
+		}
+		err = c.run(s.ctx)
+	}
+	if r.Rows = r.Bound(); r.Rows > 0 || err != nil {
+		return r, err
 	}
 	s.listings = make([]listing, len(s.p.handles))
 	if err := s.list(0, len(s.listings)); err != nil {

@@ -42,7 +42,7 @@ type source struct {
 func (s *source) Open() (param.Record, error) {
 	spec := &s.part.param.spec
 	r := param.Record{Spec: *spec, Version: s.part.Version(), Rows: spec.Bound()}
-	err := s.settle()
+	err := s.part.Settle()
 	if err == nil && r.Rows == 0 {
 		s.release()
 		if s.sorted, err = s.part.SortedIDs(); err == nil {
@@ -52,9 +52,9 @@ func (s *source) Open() (param.Record, error) {
 	return r, err
 }
 
-// settle replays idle steps for good, or each save would replay them all again.
-func (s *source) settle() error {
-	p := s.part
+// Settle replays a table's idle steps for good. It comes before a save, or each
+// save would replay them all again.
+func (p *Part) Settle() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.body == nil {

@@ -38,6 +38,7 @@ const (
 	Read    Op = 12 // a Block of lengths; answered by its arrays, end to end
 	Write   Op = 13 // a Block
 	ListIDs Op = 14 // nothing; answered by some of a table's ids in order, from the Seq-th
+	Settle  Op = 15 // nothing; a table is about to be saved
 )
 
 // The requests in JSON, each with the message of the same name if it has one.
@@ -59,7 +60,7 @@ func (op Op) payloadLimit() int {
 	switch {
 	case op == Done || op >= Push && op <= Write:
 		return MaxPayloadBytes
-	case op >= Beat && op <= Again || op == ListIDs || op >= OpHello && op <= OpStatus:
+	case op >= Beat && op <= Again || op == ListIDs || op == Settle || op >= OpHello && op <= OpStatus:
 		return MaxMessageBytes
 	}
 	return -1
