@@ -18,12 +18,20 @@ const maxNameRunes = 24
 // PrintStatus writes where the time and the bytes of workers and servers have
 // gone. It leaves out a table that would be empty.
 func PrintStatus(out io.Writer, r status.Report) error {
+	// Beside a group, a client outside it would pass for a second worker 0.
+	group := slices.ContainsFunc(r.Workers, func(w status.Worker) bool { return w.Workers > 1 })
+	rank := func(w status.Worker) string {
+		if group && w.Workers == 1 {
+			return "-"
+		}
+		return strconv.Itoa(w.Rank)
+	}
 	tables := []string{
 		table("worker\tname\tstate\tsteps\texamples\tsent\treceived", r.Workers, func(w status.Worker) []string {
-			return []string{strconv.Itoa(w.Rank), name(w.Name), name(w.State), Count(w.Steps), Count(w.Examples), size(w.Sent), size(w.Received)}
+			return []string{rank(w), name(w.Name), name(w.State), Count(w.Steps), Count(w.Examples), size(w.Sent), size(w.Received)}
 		}),
 		table("worker\tdata\tforward\tbackward\tpush\twaiting\tpull", r.Workers, func(w status.Worker) []string {
-			return []string{strconv.Itoa(w.Rank), span(w.Data), span(w.Forward), span(w.Backward), span(w.Push), span(w.Waiting), span(w.Pull)}
+			return []string{rank(w), span(w.Data), span(w.Forward), span(w.Backward), span(w.Push), span(w.Waiting), span(w.Pull)}
 		}),
 		table("server\tuptime\tclients\tblocks\trows\tmemory\tbuffered", r.Servers, func(s status.Server) []string {
 			memory := size(s.Memory)

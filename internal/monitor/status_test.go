@@ -55,6 +55,16 @@ server          pushes  duplicates  dropped  deferred  refused
 	}
 }
 
+func TestStatusGivesNoRankToAClientOutsideTheGroup(t *testing.T) {
+	member, outsider := status.Worker{Name: "ada:1", Workers: 2}, status.Worker{Name: "ada:2", Workers: 1}
+	if got := printed(t, status.Report{Workers: []status.Worker{member, outsider}}); strings.Count(got, "\n0 ") != 2 || strings.Count(got, "\n- ") != 2 {
+		t.Errorf("want one 0 and one - in each table:\n%s", got)
+	}
+	if got := printed(t, status.Report{Workers: []status.Worker{outsider}}); strings.Count(got, "\n0 ") != 2 {
+		t.Errorf("want the only worker to be 0:\n%s", got)
+	}
+}
+
 func TestStatusOfALargeJobWithHostileNamesStaysInShape(t *testing.T) {
 	const big, long = 1023 << 40, 1000 * time.Hour
 	for _, name := range []string{"\x1b[2J", "a\tb\nc", "\xff", "\u202egnp", strings.Repeat("host.", 99)} {
