@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -113,7 +114,12 @@ COLS is a comma-separated list of names, positions from 1, ranges (15-40) or all
 	f.StringArray("set", nil, "set any key of the job file: `KEY=VALUE` (may be repeated)")
 	f.StringVar(&options.Device, "device", "cpu", "compute on `NAME`: cpu, cuda, or a list such as cuda:0,cuda:1")
 	f.IntVar(&options.Workers, "workers", 1, "share the work among `N` processes")
-	f.IntVar(&options.Servers, "servers", 0, "keep the parameters in `N` server processes (default: in this one)")
+	f.Func("servers", "keep the parameters in `N` server processes (default: in this one)", func(value string) (err error) {
+		if options.Servers, err = strconv.Atoi(value); err != nil {
+			return errors.New("want a number: train starts its own servers, and cannot use running ones")
+		}
+		return nil
+	})
 	f.DurationVar(&options.Timeout, "timeout", train.DefaultTimeout, "fail if a worker or a server stalls for this `DURATION`")
 	f.Var((*sizeFlag)(&options.MaxMemory), "max-memory", "fail before the parameters in any one process take more than `SIZE`, such as 8GiB")
 	return cmd
