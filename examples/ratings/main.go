@@ -52,6 +52,9 @@ func train(ctx context.Context, c *gradmesh.Client) error {
 	if err != nil {
 		return err
 	}
+	if mean.Step() > 0 {
+		return errors.New("the servers hold the model of an earlier run; start new ones")
+	}
 
 	first, end := c.Lanes()
 	rows, m := make([]float32, 2*perLane*dim), make([]float32, 1)

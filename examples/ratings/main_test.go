@@ -89,6 +89,10 @@ func TestProcessesStartedInAnyOrderTrainTheSameModel(t *testing.T) {
 					t.Errorf("%v: the digest is %s, and %s in one process", w.Cmd, got, want)
 				}
 			}
+			again := start(t, ratings, "--servers", strings.Join(addresses, ","))
+			if output, _ := io.ReadAll(again.output); again.Wait() == nil || !bytes.Contains(output, []byte("an earlier run")) {
+				t.Errorf("a second run on the same servers wrote:\n%s", output)
+			}
 			for _, s := range servers {
 				if err := s.Process.Signal(syscall.SIGTERM); err != nil {
 					t.Fatal(err)
