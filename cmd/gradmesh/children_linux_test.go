@@ -114,6 +114,23 @@ func TestStatusWatchesAJobUntilCtrlC(t *testing.T) {
 	}
 }
 
+func TestAJobSurvivesCtrlZForLongerThanItsTimeout(t *testing.T) {
+	t.Parallel()
+	j := startLongJob(t, "--timeout", "2s")
+	signalTo(t, -j.Process.Pid, syscall.SIGTSTP)
+	time.Sleep(4 * time.Second)
+	signalTo(t, -j.Process.Pid, syscall.SIGCONT)
+	for resumed := time.Now(); time.Since(resumed) < time.Second; {
+		if line, err := j.stderr.ReadString('\n'); err != nil || strings.HasPrefix(line, "gradmesh:") {
+			t.Fatalf("the job ended: %s%v", line, err)
+		}
+	}
+	signalTo(t, -j.Process.Pid, syscall.SIGINT)
+	if words := j.ends(t, 1); words != "interrupted\n" {
+		t.Errorf("it said %q", words)
+	}
+}
+
 func TestNoChildOutlivesItsParent(t *testing.T) {
 	for s, status := range map[syscall.Signal]int{syscall.SIGTERM: 1, syscall.SIGKILL: -1} {
 		j := startLongJob(t)

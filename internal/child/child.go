@@ -48,8 +48,10 @@ func Start(name string, command []string, files []*os.File) (*Process, error) {
 		return nil, errors.Join(fmt.Errorf("start %s: %w", name, err), out.Close())
 	}
 	p.In, p.Out = in, out
+	adopt(p)
 	go func() {
 		_ = p.cmd.Wait() // ProcessState has the outcome
+		disown(p)
 		close(p.exited)
 	}()
 	return p, nil

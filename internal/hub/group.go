@@ -221,7 +221,7 @@ func (g *group) blame(ranks []int, since, timeout, now time.Duration) error {
 		if s := g.members[rank].Load(); s == nil {
 			names = append(names, fmt.Sprintf("worker %d, which never connected", rank))
 		} else {
-			names = append(names, fmt.Sprintf("%v, which has made no call in that time", s))
+			names = append(names, fmt.Sprintf("%v, which has started no call in that time (it is stuck, or waits on another parameter)", s))
 		}
 	}
 	if len(ranks) > mostNamed {

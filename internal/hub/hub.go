@@ -28,9 +28,9 @@ type Options struct {
 type Hub struct {
 	options Options
 	store   *store.Store
-	began   time.Time
 	memory  memory
 	meter   meter
+	clock   // all the hub's times are its
 
 	ctx   context.Context // ends at Close
 	stop  context.CancelFunc
@@ -51,9 +51,10 @@ const sweepInterval = 200 * time.Millisecond
 // New returns a hub over an empty store.
 func New(o Options) *Hub {
 	h := &Hub{
-		options: o, store: store.New(store.Options{Threads: o.Threads, MaxMemory: o.MaxMemory}), began: time.Now(),
+		options: o, store: store.New(store.Options{Threads: o.Threads, MaxMemory: o.MaxMemory}),
 		sessions: map[string]*session{}, registry: registry{byName: map[string]*parameter{}, byHandle: map[uint32]*parameter{}},
 	}
+	h.clock.start()
 	h.memory.setLimits(o.MaxMemory)
 	h.ctx, h.stop = context.WithCancel(context.Background())
 	h.tasks.Go(func() {
@@ -84,11 +85,9 @@ func (h *Hub) Close() {
 	}
 }
 
-// now returns the time since the hub began, which is what all its times are.
-func (h *Hub) now() time.Duration { return time.Since(h.began) }
-
 // sweep ends the waits that have lasted too long.
 func (h *Hub) sweep() {
+	h.wind()
 	now := h.now()
 	h.mu.Lock()
 	for _, s := range h.sessions {
