@@ -15,7 +15,7 @@ type clock struct {
 
 type spring struct{ runsUntil, stood time.Duration }
 
-func (c *clock) start() {
+func (c *clock) startClock() {
 	c.began = time.Now()
 	c.spring.Store(new(spring))
 	c.wind()

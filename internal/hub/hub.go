@@ -54,7 +54,7 @@ func New(o Options) *Hub {
 		options: o, store: store.New(store.Options{Threads: o.Threads, MaxMemory: o.MaxMemory}),
 		sessions: map[string]*session{}, registry: registry{byName: map[string]*parameter{}, byHandle: map[uint32]*parameter{}},
 	}
-	h.clock.start()
+	h.startClock()
 	h.memory.setLimits(o.MaxMemory)
 	h.ctx, h.stop = context.WithCancel(context.Background())
 	h.tasks.Go(func() {
