@@ -69,6 +69,7 @@ linters:
             - "**/internal/param/**"
             - "**/internal/kernel/**"
             - "**/internal/parallel/**"
+            - "**/internal/tick/**"
           deny:
             - {pkg: github.com/gradmesh/gradmesh/model}
             - {pkg: github.com/gradmesh/gradmesh/internal/train}
@@ -86,6 +87,7 @@ linters:
           files:
             - "**/internal/kernel/**"
             - "**/internal/parallel/**"
+            - "**/internal/tick/**"
           deny:
             - {pkg: github.com/gradmesh/gradmesh$}
             - {pkg: github.com/gradmesh/gradmesh/optim}

@@ -135,6 +135,7 @@ func (l *Load) scan(typ param.Type, dst, values []byte, threads int) float64 {
 	}
 	l.peaks = resize(l.peaks, pieces(len(values), streamBytes))
 	parallel.For(threads, len(l.peaks), func(i int) {
+		i = len(l.peaks) - 1 - i // last to first, which leaves in the cache what is needed first
 		l.peaks[i] = scanPiece(typ, dst, values, i*streamBytes, min((i+1)*streamBytes, len(values)))
 	})
 	return slices.Max(l.peaks)

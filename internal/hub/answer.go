@@ -57,8 +57,7 @@ func (c *conn) isCut() bool { return c.ctx.Err() != nil }
 
 // sendReleased answers released requests, and beats, until ctx ends.
 func (c *conn) sendReleased(ctx context.Context) {
-	beat, wake := time.NewTicker(wire.BeatInterval(c.session.Timeout)), c.wake
-	defer beat.Stop()
+	wake := c.wake
 	var err error
 	for err == nil && ctx.Err() == nil {
 		if r := c.nextReleased(); r != nil {
@@ -66,7 +65,7 @@ func (c *conn) sendReleased(ctx context.Context) {
 		} else if err = c.flush(); err == nil {
 			select {
 			case <-wake:
-			case <-beat.C:
+			case <-c.beat:
 				err = c.send(wire.Header{Op: wire.Beat}, nil, true)
 			case <-ctx.Done():
 			}

@@ -40,6 +40,7 @@ type conn struct {
 	mu       sync.Mutex
 	released wire.Queue[*request]
 	wake     chan struct{}
+	beat     chan struct{}
 
 	waiting atomic.Int64 // requests that are parked or released
 	// What tells a silent client from one that the server keeps waiting.
@@ -101,7 +102,7 @@ var errBye = errors.New("goodbye")
 // Serve speaks with a client that has passed the handshake, until the
 // connection ends. It closes the connection.
 func (h *Hub) Serve(raw net.Conn) {
-	c := &conn{hub: h, wire: wire.NewConn(raw, &h.meter.traffic), wake: make(chan struct{}, 1)}
+	c := &conn{hub: h, wire: wire.NewConn(raw, &h.meter.traffic), wake: make(chan struct{}, 1), beat: make(chan struct{}, 1)}
 	c.ctx, c.cut = context.WithCancel(h.ctx)
 	defer c.cut()
 	context.AfterFunc(c.ctx, c.wire.Close)

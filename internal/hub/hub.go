@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/gradmesh/gradmesh/internal/store"
+	"github.com/gradmesh/gradmesh/internal/tick"
 )
 
 // Options are a hub's settings.
@@ -57,16 +58,7 @@ func New(o Options) *Hub {
 	h.startClock()
 	h.memory.setLimits(o.MaxMemory)
 	h.ctx, h.stop = context.WithCancel(context.Background())
-	h.tasks.Go(func() {
-		for tick := time.Tick(sweepInterval); ; {
-			select {
-			case <-tick:
-				h.sweep()
-			case <-h.ctx.Done():
-				return
-			}
-		}
-	})
+	h.tasks.Go(func() { tick.Every(h.ctx, sweepInterval, h.sweep) })
 	return h
 }
 

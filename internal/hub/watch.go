@@ -3,6 +3,7 @@ package hub
 import (
 	"time"
 
+	"github.com/gradmesh/gradmesh/internal/tick"
 	"github.com/gradmesh/gradmesh/internal/wire"
 )
 
@@ -13,18 +14,16 @@ const (
 	leastBytes = 16 << 10
 )
 
-// watch cuts the connection once its client has neither sent nor read anything
-// for half its time-out. One that dawdles on memory which others need gets less.
+// watch has beats sent, and cuts the connection once its client has neither sent
+// nor read anything for half its time-out. One that dawdles on memory which others need gets less.
 // Each direction is judged alone, as one may be waiting for what the other holds.
 func (c *conn) watch() {
-	tick := time.NewTicker(wire.BeatInterval(c.session.Timeout))
-	defer tick.Stop()
 	began := lull{since: c.hub.now()}
-	for all, in, out := began, began, began; ; {
+	all, in, out := began, began, began
+	tick.Every(c.ctx, wire.BeatInterval(c.session.Timeout), func() {
 		select {
-		case <-tick.C:
-		case <-c.ctx.Done():
-			return
+		case c.beat <- struct{}{}:
+		default:
 		}
 		now, received, answers := c.hub.now(), c.wire.Received(), c.answers.Load()
 		silent := all.length(now, received+answers, 1, c.working.Load() == 0)
@@ -32,7 +31,7 @@ func (c *conn) watch() {
 		if silent > c.session.Timeout/2 || stalled > hogging && c.hub.memory.queued.Load() > 0 {
 			c.cut()
 		}
-	}
+	})
 }
 
 // A lull is a time in which a count that is due to rise has not risen enough.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/gradmesh/gradmesh/internal/param"
+	"github.com/gradmesh/gradmesh/internal/tick"
 	"github.com/gradmesh/gradmesh/internal/wire"
 )
 
@@ -167,15 +168,8 @@ func (s *server) serve(conn *wire.Conn, heardAt *time.Time) error {
 // returns for how long nothing had.
 func (s *server) watch(ctx context.Context, conn *wire.Conn) (silence time.Duration) {
 	interval := wire.BeatInterval(s.hello.Timeout)
-	tick := time.NewTicker(interval)
-	defer tick.Stop()
 	received, calls := int64(0), uint64(0)
-	for {
-		select {
-		case <-tick.C:
-		case <-ctx.Done():
-			return silence
-		}
+	tick.Every(ctx, interval, func() {
 		if silence += interval; conn.Received() != received {
 			received, silence = conn.Received(), 0
 		} else if silence >= s.hello.Timeout/2 {
@@ -188,7 +182,8 @@ func (s *server) watch(ctx context.Context, conn *wire.Conn) (silence time.Durat
 		s.mu.Unlock()
 		signal(s.wake)
 		signal(s.rouse)
-	}
+	})
+	return silence
 }
 
 // fail ends the session, and every request with it.
