@@ -55,8 +55,8 @@ func run(chosen []string) error {
 	}
 	defer os.RemoveAll(dir)
 	b := &bench{dir: dir, gradmesh: filepath.Join(dir, "gradmesh")}
-	names := []string{"gemm", "deepfm-large", "deepfm-small", "linear-text", "scale", "memory", "quality", "modes"}
-	networked := []string{"dense-small", "dense-large", "sparse", "huge"}
+	names := []string{"gemm", "deepfm-large", "deepfm-small", "linear-text", "scale", "memory", "quality"}
+	networked := []string{"modes", "dense-small", "dense-large", "sparse", "huge"}
 	names = append(names, networked...)
 	workloads := []func(context.Context) error{
 		b.gemm,
