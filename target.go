@@ -45,13 +45,13 @@ func readStatus(ctx context.Context, target string, o Options) (Status, error) {
 // remoteOf returns a target's servers, and the options for reaching them.
 func remoteOf(target string, o Options) ([]string, remote.Options, error) {
 	r := remote.Options{
-		Lanes: o.Lanes, Workers: o.Workers, Rank: o.Rank, Threads: o.Threads, Staleness: remote.Sync,
+		Lanes: o.Lanes, Workers: o.Workers, Rank: o.Rank, Threads: o.Threads, Staleness: wire.Sync,
 		MaxAge: uint64(o.MaxAge), Timeout: o.Timeout, Security: wire.Security{Token: o.Token, TLS: o.TLS},
 	}
 	if n, ok := o.Consistency.bound(); ok {
 		r.Staleness = n
 	} else if o.Consistency == Async {
-		r.Staleness = remote.Async
+		r.Staleness = wire.Async
 	}
 	addresses, err := parseTarget(target)
 	if err == nil && o.Token == "" {

@@ -53,7 +53,7 @@ func (g *gathering) add(u *unit, r *request, lanes step.Lanes, keep bool) error 
 			bytes = p.Size()
 		}
 		lanes.First = p.FirstLane + 1
-		h, at := u.hub.memory.newHolding(&copies, bytes), g.firstFrom(p.FirstLane)
+		h, at := u.hub.memory.newHolding(&copies, bytes), step.FirstFrom(g.leaves, p.FirstLane)
 		g.replace(u, at, at, step.Partial{FirstLane: p.FirstLane, Weight: p.Weight}, h)
 		if err := h.load.Fill(u.part.Form(), p.IDs, p.Values, p.Counts, false, keep, u.hub.options.Threads); err != nil {
 			return err
@@ -63,11 +63,6 @@ func (g *gathering) add(u *unit, r *request, lanes step.Lanes, keep bool) error 
 }
 
 func isScale(x float64) bool { return x >= 0 && x <= math.MaxFloat32 }
-
-func (g *gathering) firstFrom(lane int) int {
-	i, _ := slices.BinarySearchFunc(g.leaves, lane, func(l step.Leaf[*grad.Load], lane int) int { return l.FirstLane - lane })
-	return i
-}
 
 // replace puts one leaf in the place of those [from, to).
 func (g *gathering) replace(u *unit, from, to int, p step.Partial, h *holding) {
@@ -84,7 +79,7 @@ func (g *gathering) replace(u *unit, from, to int, p step.Partial, h *holding) {
 func (g *gathering) merge(u *unit, settled step.Lanes) error {
 	for threads := u.hub.options.Threads; settled.Len() > 0; {
 		run := settled.CutRun()
-		from, to := g.firstFrom(run.First), g.firstFrom(run.End)
+		from, to := step.FirstFrom(g.leaves, run.First), step.FirstFrom(g.leaves, run.End)
 		if to-from < 2 {
 			continue
 		}

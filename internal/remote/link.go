@@ -25,16 +25,10 @@ import (
 	"github.com/gradmesh/gradmesh/internal/wire"
 )
 
-// The values of Options.Staleness that are not a bound.
-const (
-	Sync  = wire.Sync
-	Async = wire.Async
-)
-
 // Options are a client's settings, checked and with their defaults filled in.
 type Options struct {
 	Lanes, Workers, Rank, Threads int
-	Staleness                     int
+	Staleness                     int // as in wire.Team
 	MaxAge                        uint64
 	Timeout                       time.Duration
 	Security                      wire.Security
@@ -77,7 +71,7 @@ func open(ctx context.Context, addresses []string, o Options, servers int) (*Lin
 			param.ErrLimit, len(addresses), o.Workers, wire.MaxServers, wire.MaxWorkers)
 	}
 	lanes := step.Lanes{End: o.Lanes}
-	if o.Staleness == Sync {
+	if o.Staleness == wire.Sync {
 		lanes = step.Deal(o.Lanes, o.Workers, o.Rank)
 	}
 	l := &Link{options: o, runs: lanes.Runs(), registry: newRegistry()}

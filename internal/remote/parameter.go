@@ -133,7 +133,7 @@ func (p *parameter) Push(ctx context.Context, push link.Push, done link.Done) {
 
 // Refuse implements link.Param.
 func (p *parameter) Refuse(cause error) {
-	if o := &p.link.options; o.Staleness == Async || o.Workers == 1 {
+	if o := &p.link.options; o.Staleness == wire.Async || o.Workers == 1 {
 		return
 	}
 	c, text := p.newCall(true), wire.EncodeError(cause)

@@ -146,11 +146,11 @@ func (g *Gate[T]) Advance() {
 
 // within returns the run of held partials that p contains.
 func (g *Gate[T]) within(p Partial) (from, to int) {
-	return firstFrom(g.held, p.FirstLane), firstFrom(g.held, p.FirstLane+p.Lanes)
+	return FirstFrom(g.held, p.FirstLane), FirstFrom(g.held, p.FirstLane+p.Lanes)
 }
 
-// firstFrom returns the index of the first leaf that starts at lane or later.
-func firstFrom[T any](leaves []Leaf[T], lane int) int {
+// FirstFrom returns the index of the first leaf that starts at lane or later.
+func FirstFrom[T any](leaves []Leaf[T], lane int) int {
 	i, _ := slices.BinarySearchFunc(leaves, lane, func(l Leaf[T], lane int) int { return l.FirstLane - lane })
 	return i
 }

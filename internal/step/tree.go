@@ -49,7 +49,7 @@ func (t *Tree[T]) Join() {
 // Within makes t the part of another tree that starts in some lanes, and
 // reports whether any leaf does.
 func (t *Tree[T]) Within(leaves []Leaf[T], l Lanes) bool {
-	if t.Leaves = append(t.Leaves[:0], leaves[firstFrom(leaves, l.First):firstFrom(leaves, l.End)]...); len(t.Leaves) == 0 {
+	if t.Leaves = append(t.Leaves[:0], leaves[FirstFrom(leaves, l.First):FirstFrom(leaves, l.End)]...); len(t.Leaves) == 0 {
 		return false
 	}
 	t.Join()
@@ -64,7 +64,7 @@ func (t *Tree[T]) join(from, to int) float32 {
 	// The two halves part at the highest bit in which the outer leaves differ.
 	last := t.Leaves[to-1].FirstLane
 	shift := bits.Len(uint(t.Leaves[from].FirstLane^last)) - 1
-	middle := firstFrom(t.Leaves, last>>shift<<shift)
+	middle := FirstFrom(t.Leaves, last>>shift<<shift)
 	weight := t.join(from, middle) + t.join(middle, to)
 	t.Merges = append(t.Merges, Merge{from, middle, to})
 	return weight
