@@ -112,7 +112,8 @@ COLS is a comma-separated list of names, positions from 1, ranges (15-40) or all
 	f.Float64("lr", 0, "give every parameter the rate `X` (default: about 0.1 for tables, 0.001 for tensors)")
 	f.Float64("l2", 0, "an L2 penalty `X` for each occurrence of an id")
 	f.StringArray("set", nil, "set any key of the job file: `KEY=VALUE` (may be repeated)")
-	f.StringVar(&options.Device, "device", "cpu", "compute on `NAME`: cpu, cuda, or a list such as cuda:0,cuda:1")
+	f.StringVar(&options.Device, "device", "cpu", "compute on `NAME`: cpu, cuda, or a list such as cpu:0,cpu:1 or cuda:0,cuda:1")
+	f.StringVar(&options.Trace, "trace", "", "write what each device did, and when, to `FILE`, for Perfetto or chrome://tracing")
 	f.IntVar(&options.Workers, "workers", 1, "share the work among `N` processes")
 	f.Func("servers", "keep the parameters in `N` server processes (default: in this one)", func(value string) (err error) {
 		if options.Servers, err = strconv.Atoi(value); err != nil {

@@ -15,8 +15,11 @@ type Device interface {
 	// Reset takes back every matrix and download, to use their memory again.
 	Reset()
 	// Upload calls fill once, with host memory for the values of a contiguous
-	// matrix that no operation has used yet.
+	// matrix that no operation has used yet. That memory may be read until Reset.
 	Upload(m Matrix, fill func(host []float32))
+	// Borrow returns a matrix with the host's values. It may be that very memory,
+	// so neither may be written until Reset.
+	Borrow(host []float32, rows, cols int) Matrix
 	// Download returns host memory that has the values of a contiguous matrix
 	// once Wait has returned. No later operation may write the matrix.
 	Download(m Matrix) []float32
@@ -129,6 +132,10 @@ const (
 	Logistic Loss = iota // one score, the log-odds of label 1
 	Softmax              // a score for each class; the label is a class's index
 	Squared              // one score, (score - label)²
+	// Pairwise is ln(1 + e^-(z - z')) for each row z' of the example's group that has
+	// a lower label, times that row's weight and this one's share. Columns 2 to 4 of
+	// the targets have the share, the group's rows before this one, and those from it on.
+	Pairwise
 )
 
 // DropDraw is the random number of one element of a dropout mask.

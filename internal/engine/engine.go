@@ -50,6 +50,7 @@ func (d Devices) Close() error {
 
 // An Engine serves one goroutine at a time.
 type Engine struct {
+	graph    *nn.Graph
 	client   *gradmesh.Client
 	workers  []*worker
 	examples int     // the most that a worker takes at once, where lanes allow
@@ -62,7 +63,7 @@ func New(ctx context.Context, g *nn.Graph, c *gradmesh.Client, d Devices) (*Engi
 	if err != nil {
 		return nil, err
 	}
-	e := &Engine{client: c, examples: 1 << 30}
+	e := &Engine{graph: g, client: c, examples: 1 << 30}
 	if d.Cached {
 		// Fewer than 512 would pack each weight matrix for too little work.
 		e.examples = min(max(512, 1<<20/g.Width), 2048)
@@ -73,6 +74,9 @@ func New(ctx context.Context, g *nn.Graph, c *gradmesh.Client, d Devices) (*Engi
 	}
 	return e, nil
 }
+
+// Graph returns the model that the engine runs.
+func (e *Engine) Graph() *nn.Graph { return e.graph }
 
 // A Step says which step a batch is for.
 type Step struct {
@@ -85,8 +89,11 @@ type Step struct {
 	More bool
 }
 
-// Part returns the examples, of a step's n, that are in the client's lanes.
+// Part returns the examples, of a step's n, that the client's lanes need.
 func (e *Engine) Part(n, lanes int) (first, end int) {
+	if e.graph.Ranking == nn.Groups {
+		return 0, n // where lanes start depends on the groups
+	}
 	first, end = e.client.Lanes()
 	return first * n / lanes, end * n / lanes
 }
@@ -103,6 +110,9 @@ func (e *Engine) Train(ctx context.Context, b *feature.Batch, s Step) (done Resu
 	starts := make([]int32, s.Lanes+1)
 	for l := range starts {
 		starts[l] = int32(l*(b.Before+b.N+b.After)/s.Lanes - b.Before)
+		if e.graph.Ranking == nn.Groups {
+			starts[l] = nearestEdge(b.Groups, starts[l])
+		}
 	}
 	first, end := e.client.Lanes()
 	done.Examples = int(starts[end] - starts[first])
@@ -129,6 +139,18 @@ func (e *Engine) Train(ctx context.Context, b *feature.Batch, s Step) (done Resu
 	}
 	e.client.Record(work)
 	return done, err
+}
+
+// nearestEdge moves a lane's start to the nearer end of the group that it would split.
+func nearestEdge(groups []uint64, at int32) int32 {
+	within := func(i int32) bool { return i > 0 && int(i) < len(groups) && groups[i] == groups[i-1] }
+	for by := int32(0); ; by++ {
+		if !within(at - by) {
+			return at - by
+		} else if !within(at + by) {
+			return at + by
+		}
+	}
 }
 
 // A run is a subtree of the lanes, and what came of it.

@@ -20,7 +20,15 @@ const (
 	Bag Kind = "bag"
 	// Vector gives Width scaled numbers.
 	Vector Kind = "vector"
+	// Sequence gives any number of unhashed ids, in order.
+	Sequence Kind = "sequence"
+	// Text gives an id for each word and each mark, in order: a hash that is the
+	// same in every column.
+	Text Kind = "text"
 )
+
+// Ragged reports whether an example has any number of ids, and not just one.
+func (k Kind) Ragged() bool { return k == Bag || k == Sequence || k == Text }
 
 // Task says what the label means.
 type Task string
@@ -30,6 +38,7 @@ const (
 	Binary     Task = "binary"
 	Multiclass Task = "multiclass"
 	Regression Task = "regression"
+	Ranking    Task = "ranking"
 )
 
 // Column is one input of the model.
@@ -43,6 +52,7 @@ type Column struct {
 type Spec struct {
 	Label    string   `json:"label,omitempty"    yaml:"label,omitempty"`
 	Weight   string   `json:"weight,omitempty"   yaml:"weight,omitempty"`
+	Group    string   `json:"group,omitempty"    yaml:"group,omitempty"` // the column that says which query a row belongs to
 	Task     Task     `json:"task,omitempty"     yaml:"task,omitempty"`
 	Classes  []string `json:"classes,omitempty"  yaml:"classes,omitempty"`  // in index order; for Binary, negative then positive
 	Positive string   `json:"positive,omitempty" yaml:"positive,omitempty"` // of a Binary task

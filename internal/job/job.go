@@ -23,8 +23,9 @@ type Job struct {
 	Features   Features              `json:"features"             yaml:"features"`
 	Training   Training              `json:"training"             yaml:"training"`
 	Model      Model                 `json:"model"                yaml:"model"`
-	Tables     Parameter             `json:"tables,omitzero"      yaml:"tables,omitempty"`  // for every table
-	Tensors    Parameter             `json:"tensors,omitzero"     yaml:"tensors,omitempty"` // for every other parameter
+	Placement  string                `json:"placement,omitempty"  yaml:"placement,omitempty"` // of layers on devices
+	Tables     Parameter             `json:"tables,omitzero"      yaml:"tables,omitempty"`    // for every table
+	Tensors    Parameter             `json:"tensors,omitzero"     yaml:"tensors,omitempty"`   // for every other parameter
 	Parameters map[string]*Parameter `json:"parameters,omitempty" yaml:"parameters,omitempty"`
 
 	// LR and L2, if set, go into the parameters' optimizers once those are known.
@@ -80,6 +81,12 @@ type Model struct {
 	Hidden []int      `json:"hidden,omitempty" yaml:"hidden,omitempty,flow"`
 	Layers []nn.Layer `json:"layers,omitempty" yaml:"layers,omitempty"`
 }
+
+// The ways to place layers. By default, those that name a device run there.
+const (
+	AutoPlacement = "auto" // and the others are spread by their cost
+	NoPlacement   = "none" // every device runs every layer, on lanes of its own
+)
 
 // A Parameter says how a parameter starts, changes and is stored.
 type Parameter struct {
@@ -166,6 +173,9 @@ func (j *Job) Check() error {
 	if f := t.CutFactor; f != nil && !(*f > 0 && *f <= 1) {
 		return j.fault("training.cut_factor", fmt.Errorf("must be above 0 and at most 1, not %g", *f))
 	}
+	if j.Placement != "" && j.Placement != AutoPlacement && j.Placement != NoPlacement {
+		return j.fault("placement", fmt.Errorf("want auto or none, not %q", j.Placement))
+	}
 	return cmp.Or(j.checkExchange(), j.checkModel(), j.checkParameters())
 }
 
@@ -177,10 +187,11 @@ func (j *Job) checkModel() error {
 	if m.Preset != "" || m.Dim != nil || m.Hidden != nil {
 		return j.fault("model", errors.New("it lists its layers, so it takes no preset, dim or hidden; edit the layers, or replace them with --model"))
 	}
-	return j.layerFault(nn.Check(m.Layers))
+	return j.LayerFault(nn.Check(m.Layers))
 }
 
-func (j *Job) layerFault(err error) error {
+// LayerFault adds its line in the job file to an error about a layer.
+func (j *Job) LayerFault(err error) error {
 	if layer, ok := errors.AsType[*nn.LayerError](err); ok {
 		return &Error{fmt.Errorf("%s%w", j.file.place("model", "layers", layer.Index), err)}
 	}

@@ -51,7 +51,7 @@ func (j *Job) Resolve(f Facts) (*nn.Graph, error) {
 		if steered {
 			err = fmt.Errorf("%w; after changing the columns, edit the layers or write them again with --model", err)
 		}
-		return nil, j.layerFault(err)
+		return nil, j.LayerFault(err)
 	}
 	j.defaultParameters(graph, f)
 	j.applyRates(graph)

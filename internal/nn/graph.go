@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/gradmesh/gradmesh/internal/device"
 	"github.com/gradmesh/gradmesh/internal/feature"
 )
 
@@ -17,9 +16,10 @@ import (
 type Graph struct {
 	Params  []*Param // in order of first use
 	Width   int      // of all the layers' outputs together
-	nodes   []node   // each after its inputs; the last gives the scores
+	Ranking Ranking
+	nodes   []node // each after its inputs; the last gives the scores
 	lookups []*lookup
-	loss    device.Loss
+	loss    objective
 }
 
 // A Role says what a parameter is for, and so what defaults suit it.
@@ -58,6 +58,7 @@ type forward func(p *Pass, in []*value) *value
 type node struct {
 	inputs []int
 	run    forward
+	out    shape
 }
 
 // A shape describes a layer's output.
@@ -96,21 +97,14 @@ func Compile(layers []Layer, spec feature.Spec) (*Graph, error) {
 	if err != nil {
 		return nil, err
 	}
-	want := shape{width: 1}
-	switch spec.Task {
-	case feature.Binary:
-		b.loss = device.Logistic
-	case feature.Multiclass:
-		b.loss, want.width = device.Softmax, len(spec.Classes)
-	case feature.Regression:
-		b.loss = device.Squared
-	}
-	if got, last := b.shapes[len(b.shapes)-1], len(layers)-1; !got.like(want) {
-		return nil, &LayerError{last, layers[last].Name,
-			fmt.Errorf("the last layer gives %v, but this %s task needs %d for each example", got, spec.Task, want.width)}
+	if err := b.chooseLoss(spec); err != nil {
+		return nil, &LayerError{len(layers) - 1, layers[len(layers)-1].Name, err}
 	}
 	return b.Graph, nil
 }
+
+// Outputs returns how many numbers the last layer gives for an example.
+func (g *Graph) Outputs() int { return g.nodes[len(g.nodes)-1].out.width }
 
 func (s shape) like(o shape) bool { return s.width == o.width && s.items == o.items }
 
@@ -179,7 +173,7 @@ func (b *builder) place(i int) error {
 	if err = cmp.Or(err, size("the width of its output", out.width)); err != nil {
 		return fail(err)
 	}
-	n.run, b.placed[i], b.Width = run, len(b.nodes), b.Width+out.width
+	n.run, n.out, b.placed[i], b.Width = run, out, len(b.nodes), b.Width+out.width
 	b.nodes, b.shapes = append(b.nodes, n), append(b.shapes, out)
 	return nil
 }

@@ -19,7 +19,7 @@ const (
 )
 
 func buildEmbedding(b *builder, l *Layer, _ []shape) (shape, forward, error) {
-	places, err := b.findColumns(l, feature.Categorical, feature.Numeric, feature.ID, feature.Bag)
+	places, err := b.findColumns(l, feature.Categorical, feature.Numeric, feature.ID, feature.Bag, feature.Sequence, feature.Text)
 	if err != nil {
 		return shape{}, nil, err
 	}

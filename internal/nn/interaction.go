@@ -17,15 +17,6 @@ func vectorLength(l *Layer, s shape) (int, error) {
 	return 0, fmt.Errorf("its input %q is not a list of vectors of one length, as embeddings of one dim are", l.Inputs[0])
 }
 
-func buildPool(_ *builder, l *Layer, in []shape) (shape, forward, error) {
-	if l.Pool != "" && l.Pool != poolSum && l.Pool != poolMean {
-		return shape{}, nil, fmt.Errorf("pool must be sum or mean, not %q", l.Pool)
-	}
-	dim, err := vectorLength(l, in[0])
-	mean := l.Pool == poolMean
-	return shape{width: dim, dim: dim}, func(p *Pass, in []*value) *value { return p.pool(in[0], dim, mean) }, err
-}
-
 // buildFM builds the sum of the dot products of all pairs of an example's
 // vectors, as (|Σ v|² - Σ |v|²) / 2. With pool: none the products are
 // element-wise, and the result is a vector.

@@ -27,8 +27,14 @@ type column struct {
 	at int // in the batch
 }
 
-func (r *read) hasBags() bool {
-	return slices.ContainsFunc(r.columns, func(c column) bool { return c.Kind == feature.Bag })
+func (r *read) ragged() bool {
+	return slices.ContainsFunc(r.columns, func(c column) bool { return c.Kind.Ragged() })
+}
+
+// weighted reports whether any pick can have a factor other than one.
+func (r *read) weighted() bool {
+	return r.numbers || r.pool == poolMean && r.ragged() ||
+		slices.ContainsFunc(r.columns, func(c column) bool { return c.Kind == feature.Bag })
 }
 
 func (b *builder) shareLookups() {

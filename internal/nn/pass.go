@@ -93,14 +93,11 @@ func (p *Pass) Train(s Store, b *feature.Batch, lanes []int32, noise uint64) (fl
 	if p.err != nil {
 		return 0, p.err
 	}
-	targets := p.upload(p.n, 2, func(host []float32) {
-		for i := range p.n {
-			host[2*i], host[2*i+1] = b.Labels[p.first+i], b.Weights[p.first+i]
-		}
-	})
 	each := p.dev.New(p.n, 1)
 	grad, _ := p.gradOf(out)
-	p.dev.Loss(p.graph.loss, each, grad, out.m, targets)
+	if p.graph.loss(p, each, grad, out.m); p.err != nil {
+		return 0, p.err
+	}
 	losses := p.dev.Download(each)
 	p.Forward += p.lap()
 	_, early := s.(Remote)

@@ -48,10 +48,10 @@ func (pl *plan) fill(l *lookup, p *Pass) error {
 	f := &pl.forward
 	f.Rows = sized(f.Rows, picks)
 	for _, r := range l.reads {
-		if r.numbers || r.hasBags() {
+		if r.weighted() {
 			f.Weights = sized(f.Weights, picks)
 		}
-		if r.pool == poolAll || r.pool != poolNone && r.hasBags() {
+		if r.pool == poolAll || r.pool != poolNone && r.ragged() {
 			f.Offsets = sized(f.Offsets, pl.outputs+1)
 			f.Offsets[pl.outputs] = int32(picks)
 		}
@@ -78,7 +78,7 @@ func (pl *plan) layOut(l *lookup, p *Pass) (picks int, err error) {
 		offsets, singles := sized(s.items.offsets, p.n+1), int32(0)
 		clear(offsets)
 		for _, c := range r.columns {
-			if c.Kind != feature.Bag {
+			if !c.Kind.Ragged() {
 				singles, picks = singles+1, picks+p.n
 				continue
 			}
@@ -135,7 +135,7 @@ func (pl *plan) collect(r *read, s *span, bound uint64, p *Pass) error {
 	}
 	for place, c := range r.columns {
 		v, first, end := &p.batch.Columns[c.at], p.first, p.first+p.n
-		if c.Kind == feature.Bag {
+		if c.Kind.Ragged() {
 			first, end = int(v.Offsets[first]), int(v.Offsets[end])
 		}
 		ids, err := pl.rowIDs(r, place, v.IDs[first:end], bound)
@@ -147,8 +147,8 @@ func (pl *plan) collect(r *read, s *span, bound uint64, p *Pass) error {
 		for e := 0; byColumn && e < p.n; e++ {
 			starts[e*len(r.columns)+place] = next[e]
 		}
-		if c.Kind == feature.Bag {
-			pl.placeBags(v.Offsets[p.first:], v.Weights, r.pool == poolMean)
+		if c.Kind.Ragged() {
+			pl.placeLists(v, p.first, c.Kind == feature.Bag, r.pool == poolMean)
 			continue
 		}
 		if f.Weights != nil {
@@ -173,7 +173,7 @@ func (pl *plan) rowIDs(r *read, place int, ids []uint64, bound uint64) ([]uint64
 	}
 	pl.mapped = sized(pl.mapped, len(ids))
 	c := r.columns[place]
-	hashed := c.Kind == feature.Categorical || c.Kind == feature.Numeric
+	hashed := c.Kind == feature.Categorical || c.Kind == feature.Numeric || c.Kind == feature.Text
 	for i, id := range ids {
 		switch {
 		case r.numbers:
@@ -188,14 +188,25 @@ func (pl *plan) rowIDs(r *read, place int, ids []uint64, bound uint64) ([]uint64
 	return pl.mapped, nil
 }
 
-func (pl *plan) placeBags(offsets []int32, weights []float32, mean bool) {
+// placeLists fills in the picks of a ragged column, from the given example on.
+func (pl *plan) placeLists(v *feature.Values, from int, weighted, mean bool) {
+	offsets := v.Offsets[from:]
 	for e, pick := range pl.next {
 		first, end := offsets[e], offsets[e+1]
 		copy(pl.forward.Rows[pick:], pl.places[first-offsets[0]:end-offsets[0]])
+		if pl.next[e] += end - first; pl.forward.Weights == nil {
+			continue
+		}
 		placed := pl.forward.Weights[pick:][:end-first]
-		if copy(placed, weights[first:]); mean {
+		if weighted {
+			copy(placed, v.Weights[first:])
+		} else {
+			for i := range placed {
+				placed[i] = 1
+			}
+		}
+		if mean {
 			kernel.Scale(placed, placed, 1/float32(len(placed)))
 		}
-		pl.next[e] += end - first
 	}
 }

@@ -26,12 +26,13 @@ type Layer struct {
 	Activation string   `json:"activation,omitempty" yaml:"activation,omitempty"`
 	Bias       *bool    `json:"bias,omitempty"       yaml:"bias,omitempty"`
 	Rate       float64  `json:"rate,omitempty"       yaml:"rate,omitempty"`
+	Device     string   `json:"device,omitempty"     yaml:"device,omitempty"`
 	Share      string   `json:"share,omitempty"      yaml:"share,omitempty"`
 }
 
 // A layerType says what a type of layer takes, and builds it.
 type layerType struct {
-	keys                 string // besides name, type and inputs
+	keys                 string // besides name, type, inputs and device
 	minInputs, maxInputs int
 	build                func(b *builder, l *Layer, in []shape) (shape, forward, error)
 }
@@ -59,11 +60,13 @@ var layerTypes = map[string]layerType{
 	"dot":        {"", 2, 2, buildDot},
 	"pool":       {"pool", 1, 1, buildPool},
 	"fm":         {"pool", 1, 1, buildFM},
+	"pair":       {"", 2, 2, buildPair},
+	"two_tower":  {"scale", 2, 2, buildTwoTower},
 }
 
 // check refuses keys and numbers of inputs that the type does not take.
 func (t layerType) check(l *Layer) error {
-	allowed := strings.Fields("name type inputs " + t.keys)
+	allowed := strings.Fields("name type inputs device " + t.keys)
 	for field, v := range reflect.ValueOf(l).Elem().Fields() {
 		key, _, _ := strings.Cut(field.Tag.Get("yaml"), ",")
 		if !v.IsZero() && !slices.Contains(allowed, key) {

@@ -1,9 +1,6 @@
 package nn
 
-import (
-	"github.com/gradmesh/gradmesh/internal/device"
-	"github.com/gradmesh/gradmesh/internal/kernel"
-)
+import "github.com/gradmesh/gradmesh/internal/device"
 
 // A value is a matrix that the forward pass computed, with its gradient. The
 // operations here each note their own backward step, so a layer that is made
@@ -112,37 +109,6 @@ func (p *Pass) dot(a, b *value) *value {
 		}
 		p.give(a, product(b.m, y.grad))
 		p.give(b, product(a.m, y.grad))
-	})
-	return y
-}
-
-// pool adds up each example's vectors of length dim, or averages them.
-func (p *Pass) pool(x *value, dim int, mean bool) *value {
-	perRow, offsets := int32(x.m.Cols/dim), p.scratch(p.n+1)
-	for i := range offsets {
-		if offsets[i] = int32(i) * perRow; x.items != nil {
-			offsets[i] = x.items.offsets[i] * perRow
-		}
-	}
-	var weights []float32
-	if mean {
-		for i := range p.n {
-			for range offsets[i+1] - offsets[i] {
-				weights = append(weights, 1/float32(offsets[i+1]-offsets[i]))
-			}
-		}
-	}
-	y := &value{m: p.dev.New(p.n, dim)}
-	p.dev.Gather(y.m, x.m.Reshape(dim), kernel.Picks{Offsets: offsets, Weights: weights}, 1, false)
-	p.backward(func() {
-		owners := p.scratch(int(offsets[p.n]))
-		for i := range p.n {
-			for j := offsets[i]; j < offsets[i+1]; j++ {
-				owners[j] = int32(i)
-			}
-		}
-		grad, accumulate := p.gradOf(x)
-		p.dev.Gather(grad.Reshape(dim), y.grad, kernel.Picks{Rows: owners, Weights: weights}, 1, accumulate)
 	})
 	return y
 }

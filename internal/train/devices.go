@@ -66,3 +66,9 @@ func shareGPUs(name string, workers, rank int) string {
 	first := rank * len(all) / workers
 	return strings.Join(all[first:max(first+1, (rank+1)*len(all)/workers)], ",")
 }
+
+// checkDevices reports a device that cannot be used.
+func checkDevices(_ *job.Job, o Options) error {
+	devices, err := OpenDevices(o.Device, 1, 1)
+	return errors.Join(err, devices.Close())
+}

@@ -31,6 +31,7 @@ type Options struct {
 	Force   bool // replace a model in Out
 	Threads int
 	Device  string
+	Trace   string // a file for a trace of the devices; none if empty
 	Console *monitor.Console
 
 	Workers, Servers int           // default 1, and 0 to keep the parameters in this process
@@ -104,8 +105,7 @@ func check(j *job.Job, o Options) error {
 			return &job.Error{Err: fmt.Errorf("--out lies in %s, so the model would be read as data", path)}
 		}
 	}
-	devices, err := OpenDevices(o.Device, 1, 1)
-	return errors.Join(err, devices.Close())
+	return checkDevices(j, o)
 }
 
 // checkLanes refuses workers that would have nothing to do.

@@ -41,6 +41,11 @@ func (d *Device) Reset() { d.used = 0 }
 // Upload implements device.Device.
 func (d *Device) Upload(m device.Matrix, fill func([]float32)) { fill(d.Download(m)) }
 
+// Borrow implements device.Device.
+func (d *Device) Borrow(host []float32, rows, cols int) device.Matrix {
+	return device.Matrix{Memory: &buffer{host}, Rows: rows, Cols: cols, Stride: cols}
+}
+
 // Download implements device.Device.
 func (d *Device) Download(m device.Matrix) []float32 {
 	return view(m.Reshape(1)).Data[:m.Rows*m.Cols]

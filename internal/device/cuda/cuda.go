@@ -71,6 +71,13 @@ func (d *Device) Upload(m device.Matrix, fill func([]float32)) {
 	d.copy((*thread).upload, viewOf(m.Reshape(1)).data, host)
 }
 
+// Borrow implements device.Device.
+func (d *Device) Borrow(host []float32, rows, cols int) device.Matrix {
+	m := d.New(rows, cols)
+	d.Upload(m, func(pinned []float32) { copy(pinned, host) })
+	return m
+}
+
 // Download implements device.Device.
 func (d *Device) Download(m device.Matrix) []float32 {
 	host := d.pinned(4 * m.Rows * m.Cols)

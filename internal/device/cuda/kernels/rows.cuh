@@ -59,7 +59,7 @@ KERNEL(dropMask, DropMaskArgs, blockThreads, 1) {
   });
 }
 
-enum Loss : long long { Logistic, Softmax, Squared };
+enum Loss : long long { Logistic, Softmax, Squared, Pairwise };
 
 struct LossArgs {
   View losses, grad, scores, targets;
@@ -79,8 +79,25 @@ INLINE float softmax(const View& dz, const View& z, int i, int label, float weig
   return exactLog1p(sum - 1) + (top - z(i, label));
 }
 
+INLINE void pairwise(const LossArgs& p, int i) {
+  const float label = p.targets(i, 0), share = p.targets(i, 2);
+  float loss = 0, grad = 0;
+  for (int j = i - int(p.targets(i, 3)); j < i + int(p.targets(i, 4)); j++) {
+    const float lead = p.scores(i, 0) - p.scores(j, 0), weight = p.targets(j, 1);
+    if (label > p.targets(j, 0)) {
+      loss += (lead > 0 ? exactLog1p(exactExp(-lead)) : exactLog1p(exactExp(lead)) - lead) * weight;
+      grad -= activate(Sigmoid, -lead) * weight;
+    } else if (label < p.targets(j, 0)) {
+      grad += activate(Sigmoid, lead) * weight;
+    }
+  }
+  p.losses(i, 0) = loss * share;
+  p.grad(i, 0) = grad * share;
+}
+
 KERNEL(loss, LossArgs, blockThreads, 1) {
   eachElement(p.losses, [&](int i, int) {
+    if (p.kind == Pairwise) return pairwise(p, i);
     const float z = p.scores(i, 0), label = p.targets(i, 0), weight = p.targets(i, 1);
     float value;
     if (p.kind == Logistic) {
