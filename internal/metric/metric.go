@@ -19,6 +19,12 @@ type Report struct {
 	Calibration *float64 `json:"calibration,omitempty"` // mean prediction over mean label
 	Accuracy    *float64 `json:"accuracy,omitempty"`
 	RMSE        *float64 `json:"rmse,omitempty"`
+
+	// These compare rows within their groups.
+	Groups   int64    `json:"groups,omitempty"`
+	NDCG     *float64 `json:"ndcg,omitempty"` // of the first ten
+	MRR      *float64 `json:"mrr,omitempty"`
+	GroupAUC *float64 `json:"group_auc,omitempty"`
 }
 
 // Loss returns the metric that training lowers. It is NaN if there is none.
