@@ -25,9 +25,10 @@ import (
 // keyFlags are the flags that only set a key of the job.
 var keyFlags = []struct{ name, key, usage string }{
 	{"label", "features.label", "the column to predict: `COL` is a name, or a position from 1"},
-	{"task", "features.task", "`TASK` is binary, multiclass or regression (default: inferred)"},
+	{"task", "features.task", "`TASK` is binary, multiclass, regression or ranking (default: inferred)"},
 	{"positive", "features.positive", "the `VALUE` of the positive class (default: the greater label)"},
 	{"weight", "features.weight", "the column `COL` has each example's weight"},
+	{"group", "features.group", "the column `COL` says which query or user a row belongs to, for ranking and its metrics"},
 	{"holdout", "data.holdout", "validate on this `SHARE` of the data: 10%, last:20% or none"},
 	{"skip-bad-rows", "data.skip_bad_rows", "skip and count up to `N` bad rows"},
 	{"format", "data.format.name", "`NAME` is csv, tsv, libsvm, libffm or idx (default: recognised)"},

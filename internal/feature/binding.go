@@ -13,8 +13,8 @@ type Purpose int
 // The purposes.
 const (
 	Predicting Purpose = iota // none
-	Scoring                   // the label; without the weight column, every weight is 1
-	Training                  // the label and the weight
+	Scoring                   // the label and the group; without the weight column, every weight is 1
+	Training                  // the label, the group and the weight
 )
 
 // Binding says where a Spec's columns are in one file. Goroutines may share it.
@@ -22,6 +22,7 @@ type Binding struct {
 	header        *data.Header
 	inputs        []int
 	label, weight int // -1 if absent
+	group         int // likewise
 	readLabel     bool
 }
 
@@ -31,8 +32,8 @@ func (e *Encoder) Bind(h *data.Header, p Purpose) (*Binding, error) {
 }
 
 // Ignores is true of a row of bare delimiters, as spreadsheets leave them. In a
-// file with no label column that could be an example with every value missing.
-func (b *Binding) Ignores(row *data.Row) bool { return row.Blank && b.label >= 0 }
+// file to predict from with no label column, that could be an example with every value missing.
+func (b *Binding) Ignores(row *data.Row) bool { return row.Blank && (b.readLabel || b.label >= 0) }
 
 // Select resolves a list of names, positions, ranges or "all" to places and names in the file.
 func (b *Binding) Select(items []string) (places []int, columns []string, err error) {
@@ -69,7 +70,7 @@ func bind(h *data.Header, spec Spec, fileColumns int, p Purpose) (*Binding, erro
 	b := &Binding{header: h, readLabel: p != Predicting}
 	// A column that one name has exactly is no loose match for another.
 	owners := map[int]string{}
-	for _, c := range append([]Column{{Name: spec.Label}, {Name: spec.Weight}}, spec.Columns...) {
+	for _, c := range append([]Column{{Name: spec.Label}, {Name: spec.Weight}, {Name: spec.Group}}, spec.Columns...) {
 		if i, ok := n.exact[c.Name]; ok {
 			owners[i] = c.Name
 		}
@@ -82,11 +83,15 @@ func bind(h *data.Header, spec Spec, fileColumns int, p Purpose) (*Binding, erro
 		owners[i] = name
 		return i
 	}
-	if b.label = claim(spec.Label); b.label < 0 && p != Predicting {
+	if b.label = claim(spec.Label); b.label < 0 && p != Predicting && spec.Label != "" {
 		return nil, n.absent(spec.Label)
 	}
 	if b.weight = claim(spec.Weight); b.weight < 0 && p == Training && spec.Weight != "" {
 		return nil, n.absent(spec.Weight)
+	}
+	// It claims nothing, as it may be an input too.
+	if b.group = n.find(spec.Group); b.group < 0 && p != Predicting && spec.Group != "" {
+		return nil, n.absent(spec.Group)
 	}
 	for _, c := range spec.Columns {
 		i := claim(c.Name)
@@ -107,7 +112,7 @@ func bind(h *data.Header, spec Spec, fileColumns int, p Purpose) (*Binding, erro
 func isMarker(cell string) bool { return cell != "" && parse([]byte(cell)).class == missing }
 
 // withoutTargets names the columns of a file that has no header and, unlike the
-// training file, no label and no weight.
+// training file, no label and no weight, and perhaps no group.
 func withoutTargets(h *data.Header, spec Spec, fileColumns int) (*data.Header, error) {
 	renamed := *h
 	renamed.Columns = nil
@@ -115,6 +120,10 @@ func withoutTargets(h *data.Header, spec Spec, fileColumns int) (*data.Header, e
 		if name := data.PositionalName(i); name != spec.Label && name != spec.Weight {
 			renamed.Columns = append(renamed.Columns, data.Column{Name: name})
 		}
+	}
+	isInput := slices.ContainsFunc(spec.Columns, func(c Column) bool { return c.Name == spec.Group })
+	if len(renamed.Columns) == len(h.Columns)+1 && !isInput {
+		renamed.Columns = slices.DeleteFunc(renamed.Columns, func(c data.Column) bool { return c.Name == spec.Group })
 	}
 	if len(renamed.Columns) != len(h.Columns) {
 		return nil, fmt.Errorf("%s has %d columns and no header; the training data had %d, or %d without what is predicted",

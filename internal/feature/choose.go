@@ -9,7 +9,7 @@ import (
 // ignored stands, among the kinds that hints give, for leaving a column out.
 const ignored Kind = "ignored"
 
-// choose names the label, the weight and the inputs as the header does, and
+// choose names the label, the weight, the group and the inputs as the header does, and
 // gives them the kinds that are known without looking at values.
 func choose(h *data.Header, spec Spec, hints Hints) (Spec, error) {
 	if err := spec.Check(); err != nil {
@@ -19,10 +19,16 @@ func choose(h *data.Header, spec Spec, hints Hints) (Spec, error) {
 	if spec.Label == "" {
 		spec.Label = h.Label
 	}
-	if spec.Label == "" {
+	if spec.Task == "" && hints.Compared != InGroups && spec.Positive == "" && len(spec.Classes) == 0 {
+		spec.Task = Ranking
+	}
+	if spec.Label == "" && (spec.Task != Ranking || hints.Compared == InGroups) {
 		return spec, data.SettingErrorf("%s: say which column to predict, by name or position, with --label", h.Path)
 	}
-	for _, name := range []*string{&spec.Label, &spec.Weight} {
+	if spec.Task == Ranking && hints.Compared == InGroups && spec.Group == "" && formatGroup(h) < 0 {
+		return spec, errNeedsGroup
+	}
+	for _, name := range []*string{&spec.Label, &spec.Weight, &spec.Group} {
 		if *name == "" {
 			continue
 		}
@@ -31,7 +37,7 @@ func choose(h *data.Header, spec Spec, hints Hints) (Spec, error) {
 			return spec, err
 		}
 		if layout := h.Columns[i].Layout; layout == data.Pairs || layout == data.Bytes {
-			return spec, data.SettingErrorf("%s: column %q holds many values, so it cannot be the label or the weight", h.Path, *name)
+			return spec, data.SettingErrorf("%s: column %q holds many values, so it cannot be the label, the weight or the group", h.Path, *name)
 		}
 		*name = h.Columns[i].Name
 	}
@@ -74,9 +80,10 @@ func unlisted(n names, spec Spec, hinted []Kind) []Column {
 		listed[n.find(c.Name)] = true
 	}
 	var single, bags []Column
+	group := n.find(spec.Group)
 	for i, c := range n.header.Columns {
 		switch {
-		case listed[i] || c.Name == "" || hinted[i] == "" && (len(spec.Columns) > 0 || c.Layout == data.Group):
+		case listed[i] || c.Name == "" || hinted[i] == "" && (len(spec.Columns) > 0 || c.Layout == data.Group || i == group):
 		case c.Layout == data.Pairs:
 			bags = append(bags, Column{Name: c.Name})
 		default:

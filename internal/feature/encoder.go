@@ -20,6 +20,7 @@ type Encoder struct {
 type fitted struct {
 	Spec        Spec       `json:"spec"`
 	FileColumns int        `json:"file_columns,omitempty"` // of a training file with no header
+	Paired      bool       `json:"paired,omitempty"`       // a ranking label is from 0 to 1
 	Label       LabelStats `json:"label"`
 	Stats       []stats    `json:"columns"`
 }
@@ -27,7 +28,7 @@ type fitted struct {
 // LabelStats describes the labels of the training sample, weighted.
 type LabelStats struct {
 	Mean      float64   `json:"mean"`             // for Binary, the positive class's share
-	Deviation float64   `json:"deviation"`        // of a Regression label; 1 if it is constant or a class
+	Deviation float64   `json:"deviation"`        // of a label that is a number; 1 if it is constant or a class
 	Shares    []float64 `json:"shares,omitempty"` // of each class; none is zero
 }
 
@@ -57,6 +58,9 @@ func newEncoder(f fitted) (*Encoder, error) {
 			spec.Task, len(f.Stats), len(spec.Columns))
 	}
 	e := &Encoder{fitted: f, classes: indexClasses(spec.Classes), recordBytes: recordHeadBytes}
+	if spec.Group != "" {
+		e.recordBytes += 8
+	}
 	for i, column := range spec.Columns {
 		c := columnEncoder{Column: column, offset: e.recordBytes, salts: newSalts(column.Name), stats: f.Stats[i]}
 		if c.Kind == "" || (c.Kind == Numeric || c.Kind == Vector) && c.stats.Scale <= 0 || !slices.IsSorted(c.stats.Frequent) {

@@ -34,6 +34,9 @@ func (s *Sample) Fit(sawAll bool, threads int) (*Fit, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := s.settleGroup(); err != nil {
+		return nil, err
+	}
 	if slices.Contains(s.bad, false) && slices.Max(s.weights) == 0 {
 		if sawAll && int64(len(s.weights)) == s.rows {
 			return nil, fmt.Errorf("column %q: every weight is 0, so there is nothing to learn", s.spec.Weight)
@@ -56,6 +59,7 @@ func (s *Sample) Fit(sawAll bool, threads int) (*Fit, error) {
 	s.markWordsAmongNumbers()
 
 	f := fitted{Spec: s.spec, FileColumns: s.fileColumns, Label: s.fitLabels(labels), Stats: make([]stats, len(columns))}
+	f.Paired = s.spec.Task == Ranking && s.compared == InRow
 	fit := &Fit{Descriptions: make([]string, len(columns))}
 	doubts := make([]string, len(columns))
 	parallel.For(threads, len(columns), func(i int) {

@@ -143,7 +143,7 @@ func TestTaskFromLabels(t *testing.T) {
 		{"1 1.0", Spec{}, `every label is "1"`},
 		{"0 1 NA", Spec{}, "the label is missing"},
 		{"a b", Spec{Positive: "c"}, `"c" is not one of the labels "a", "b"`},
-		{"0 1", Spec{Task: "ranking"}, `unknown task "ranking"`},
+		{"0 1", Spec{Task: "sorting"}, `unknown task "sorting"`},
 		{"0 1", Spec{Classes: []string{"1", "+1"}}, "listed twice"},
 	} {
 		rows := [][]string{{"y", "x"}}

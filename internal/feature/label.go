@@ -27,7 +27,12 @@ func indexClasses(names []string) map[value]int {
 
 func (e *Encoder) encodeLabel(cell []byte) (float32, error) {
 	spec := &e.fitted.Spec
-	if spec.Task == Regression {
+	switch {
+	case spec.Label == "":
+		return 1, nil
+	case spec.Task == Ranking:
+		return rankingLabel(cell, e.fitted.Paired)
+	case spec.Task == Regression:
 		return parseFloat32(cell)
 	}
 	v := identify(cell)
@@ -118,7 +123,7 @@ func (s *Sample) inferTask(sawAll bool) (warnings []string, err error) {
 			return nil, err
 		}
 	}
-	if spec.Task == Regression {
+	if spec.Task.hasAmounts() {
 		return nil, nil
 	}
 	if len(spec.Classes) == 0 {
@@ -161,9 +166,12 @@ func (s *Sample) guessTask(names []string, numeric bool) (Task, error) {
 		return Regression, nil
 	case len(names) < 2:
 		return Binary, nil // checkClasses says what is wrong
+	case numeric && s.group != "":
+		return Ranking, nil // grades
 	case numeric:
 		return "", data.SettingErrorf("column %q holds integers with more than two values (%s): "+
-			"say --task regression if they are amounts or ratings, --task multiclass if they are classes", spec.Label, list(names))
+			"say --task regression if they are amounts or ratings, --task multiclass if they are classes, "+
+			"or --group COL if they grade each query's results", spec.Label, list(names))
 	}
 	spellings := map[string]string{}
 	for _, name := range names {
@@ -206,7 +214,7 @@ func (s *Sample) encodeLabels() []float64 {
 	labels := make([]float64, len(s.label))
 	for row, v := range s.label {
 		class, ok := index[v]
-		if labels[row] = float64(class); s.spec.Task == Regression {
+		if labels[row] = float64(class); s.spec.Task.hasAmounts() {
 			if ok = v.isNumber() && math.Abs(v.number()) <= math.MaxFloat32; ok {
 				labels[row] = v.number()
 			}
@@ -219,7 +227,7 @@ func (s *Sample) encodeLabels() []float64 {
 // fitLabels describes the labels of the good rows.
 func (s *Sample) fitLabels(labels []float64) LabelStats {
 	st := LabelStats{Deviation: 1}
-	if s.spec.Task != Regression {
+	if !s.spec.Task.hasAmounts() {
 		st.Shares = make([]float64, len(s.spec.Classes))
 	}
 	var rows, total, variance float64

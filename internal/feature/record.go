@@ -14,8 +14,8 @@ import (
 )
 
 // A record is one encoded example in one piece, to be cached, shuffled and
-// gathered into a Batch. It never outlives the process. It holds the label and
-// the weight, a part of fixed size for each column, and then the bags' pairs.
+// gathered into a Batch. It never outlives the process. It holds the label, the
+// weight and any group, a part of fixed size for each column, and then the bags' pairs.
 // A bag's fixed part says where its pairs start and end.
 const (
 	recordHeadBytes = 8
@@ -88,19 +88,28 @@ func (e *Encoder) AppendRecord(dst []byte, b *Binding, row *data.Row) ([]byte, e
 }
 
 func (e *Encoder) putHead(out []byte, b *Binding, row *data.Row) (err error) {
-	label, weight := float32(0), float32(1)
+	spec := &e.fitted.Spec
+	label, weight, group := float32(0), float32(1), uint64(0)
 	if b.readLabel {
 		if label, err = e.encodeLabel(row.Cell(b.label)); err != nil {
-			return columnError(e.fitted.Spec.Label, err)
+			return columnError(spec.Label, err)
 		}
 		if b.weight >= 0 {
 			if weight, err = parseWeight(row.Cell(b.weight)); err != nil {
-				return columnError(e.fitted.Spec.Weight, err)
+				return columnError(spec.Weight, err)
+			}
+		}
+		if b.group >= 0 {
+			if group, err = parseGroup(row.Cell(b.group)); err != nil {
+				return columnError(spec.Group, err)
 			}
 		}
 	}
 	putFloat(out, label)
 	putFloat(out[4:], weight)
+	if spec.Group != "" {
+		le.PutUint64(out[recordHeadBytes:], group)
+	}
 	return nil
 }
 
@@ -212,9 +221,12 @@ func eachElement(cell []byte, width int, use func(i int, x float64)) error {
 
 var errBatchTooLarge = errors.New("a batch holds more than 2^31 ids in one bag column; use a smaller one")
 
+// Cut returns how many of a record's cells were cut to their column's MaxLength.
+func (e *Encoder) Cut(record []byte) int { return 0 }
+
 // Reset empties b for Gather, keeping its memory.
 func (e *Encoder) Reset(b *Batch) {
-	b.N, b.Labels, b.Weights = 0, b.Labels[:0], b.Weights[:0]
+	b.N, b.Labels, b.Weights, b.Groups = 0, b.Labels[:0], b.Weights[:0], b.Groups[:0]
 	b.Columns = slices.Grow(b.Columns[:0], len(e.columns))[:len(e.columns)]
 	for i := range b.Columns {
 		v := &b.Columns[i]
@@ -246,6 +258,11 @@ func (e *Encoder) Gather(b *Batch, records [][]byte) error {
 		kernel.Prefetch(starts[:len(records)], e.recordBytes)
 		for _, r := range records {
 			b.Labels, b.Weights = append(b.Labels, getFloat(r)), append(b.Weights, getFloat(r[4:]))
+		}
+		if e.fitted.Spec.Group != "" {
+			for _, r := range records {
+				b.Groups = append(b.Groups, e.Group(r))
+			}
 		}
 		for i := range e.columns {
 			e.columns[i].gather(&b.Columns[i], records)

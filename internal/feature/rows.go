@@ -11,7 +11,7 @@ import (
 // Every input column must be present, if only as "". Labels are not read.
 // Errors count rows from 1.
 func (e *Encoder) EncodeRows(b *Batch, rows []map[string]string) error {
-	binding := &Binding{header: &data.Header{Columns: make([]data.Column, len(e.columns))}, label: -1, weight: -1}
+	binding := &Binding{header: &data.Header{Columns: make([]data.Column, len(e.columns))}, label: -1, weight: -1, group: -1}
 	for i := range e.columns {
 		binding.inputs = append(binding.inputs, i)
 	}

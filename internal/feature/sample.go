@@ -19,6 +19,8 @@ type Sample struct {
 	spec        Spec // the kinds of some columns, and the task, may still be open
 	fileColumns int
 	isImages    bool
+	compared    Compared
+	group       string // spec.Group, or the format's own column once a row has used it
 	seed        uint64
 	size        int
 	rows        int64 // shown so far
@@ -28,6 +30,7 @@ type Sample struct {
 	label   []value
 	weights []float32
 	bad     []bool // whatever the columns turn out to be
+	grouped []bool
 	pairs   []int32
 
 	columns []sampledColumn // as in spec.Columns
@@ -54,6 +57,7 @@ func NewSample(h *data.Header, spec Spec, hints Hints, seed uint64) (*Sample, er
 	if s.spec, err = choose(h, spec, hints); err != nil {
 		return nil, err
 	}
+	s.compared, s.group = hints.Compared, s.spec.Group
 	if h.Positional() {
 		s.fileColumns = len(h.Columns)
 	}
@@ -75,7 +79,11 @@ func NewSample(h *data.Header, spec Spec, hints Hints, seed uint64) (*Sample, er
 
 // Bind finds the sample's columns in a training file.
 func (s *Sample) Bind(h *data.Header) (*Binding, error) {
-	return bind(h, s.spec, s.fileColumns, Training)
+	b, err := bind(h, s.spec, s.fileColumns, Training)
+	if err == nil && b.group < 0 {
+		b.group = formatGroup(h)
+	}
+	return b, err
 }
 
 // Full reports whether a further row would have to replace one.
@@ -86,9 +94,14 @@ func (s *Sample) Add(b *Binding, row *data.Row) error {
 	if row.Err != nil {
 		return row.Err
 	}
-	label, err := s.labels.add(row.Cell(b.label))
-	if err != nil {
-		return columnError(s.spec.Label, err)
+	label, err := value{whole, 1}, error(nil)
+	if b.label >= 0 {
+		if label, err = s.labels.add(row.Cell(b.label)); err != nil {
+			return columnError(s.spec.Label, err)
+		}
+	}
+	if s.group == "" && len(row.Cell(b.group)) > 0 {
+		s.group = b.header.Columns[b.group].Name
 	}
 	if s.sparse {
 		for i := 0; i < len(b.inputs) && b.inputs[i] < row.Len(); i++ {
@@ -101,8 +114,10 @@ func (s *Sample) Add(b *Binding, row *data.Row) error {
 	}
 	if slot == len(s.bad) {
 		s.label, s.weights, s.bad, s.pairs = append(s.label, value{}), append(s.weights, 0), append(s.bad, false), append(s.pairs, 0)
+		s.grouped = append(s.grouped, false)
 	}
-	s.label[slot], s.weights[slot], s.pairs[slot] = label, 1, 0
+	_, noGroup := parseGroup(row.Cell(b.group))
+	s.label[slot], s.weights[slot], s.pairs[slot], s.grouped[slot] = label, 1, 0, noGroup == nil
 	if b.weight >= 0 {
 		s.weights[slot], err = parseWeight(row.Cell(b.weight))
 	}

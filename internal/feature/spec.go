@@ -41,6 +41,9 @@ const (
 	Ranking    Task = "ranking"
 )
 
+// hasAmounts is true if labels are numbers, not classes.
+func (t Task) hasAmounts() bool { return t == Regression || t == Ranking }
+
 // Column is one input of the model.
 type Column struct {
 	Name  string `json:"name"            yaml:"name"`
@@ -59,11 +62,22 @@ type Spec struct {
 	Columns  []Column `json:"columns,omitempty"  yaml:"columns,omitempty"`
 }
 
-// Hints overrule inference. Each entry is a name, a position from 1, a range
-// of positions such as 15-40, or "all".
+// Hints overrule inference. Each entry of a list is a name, a position from 1, a
+// range of positions such as 15-40, or "all".
 type Hints struct {
 	Categorical, Numeric, Ignore []string
+	Compared                     Compared
 }
+
+// Compared says where the model finds what to rank an example against.
+type Compared int
+
+// The last two make ranking the default task, and need neither a label nor a group.
+const (
+	InGroups Compared = iota
+	InRow             // a row is a pair, whose label is from 0 to 1
+	InLane
+)
 
 const maxVectorWidth = 16 << 20
 
@@ -98,17 +112,19 @@ func (s Spec) Check() error {
 
 func (s Spec) checkLabel() error {
 	switch s.Task {
-	case "", Binary, Multiclass, Regression:
+	case "", Binary, Multiclass, Regression, Ranking:
 	default:
-		return data.SettingErrorf("unknown task %q: want binary, multiclass or regression", s.Task)
+		return data.SettingErrorf("unknown task %q: want binary, multiclass, regression or ranking", s.Task)
 	}
 	switch n := len(s.Classes); {
 	case s.Label != "" && s.Label == s.Weight:
 		return data.SettingErrorf("column %q cannot be both the label and the weight", s.Label)
+	case s.Group != "" && (s.Group == s.Label || s.Group == s.Weight):
+		return data.SettingErrorf("column %q is the label or the weight, so it cannot be the group too", s.Group)
 	case s.Positive != "" && s.Task != "" && s.Task != Binary:
 		return data.SettingErrorf("only a binary task has a positive label, and this one is %s", s.Task)
-	case n > 0 && s.Task == Regression:
-		return data.SettingErrorf("a regression has no classes")
+	case n > 0 && s.Task.hasAmounts():
+		return data.SettingErrorf("a %s task has no classes", s.Task)
 	case n == 1 || n > 2 && (s.Task == Binary || s.Positive != ""):
 		return data.SettingErrorf("%d classes are listed: a binary task has two, a multiclass one at least two", n)
 	case len(indexClasses(s.Classes)) < n:

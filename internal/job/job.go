@@ -57,6 +57,13 @@ type Features struct {
 	Ignore      []string `json:"ignore,omitempty"      yaml:"ignore,omitempty"`
 }
 
+// Hints returns what steers the inference of columns and of the task.
+func (j *Job) Hints() feature.Hints {
+	f := &j.Features
+	compared := map[nn.Ranking]feature.Compared{nn.Pairs: feature.InRow, nn.Towers: feature.InLane}[nn.RankingOf(j.Model.Layers)]
+	return feature.Hints{Categorical: f.Categorical, Numeric: f.Numeric, Ignore: f.Ignore, Compared: compared}
+}
+
 // Training says how long to train, and in what steps.
 type Training struct {
 	Seed          uint64   `json:"seed"                     yaml:"seed"`

@@ -59,6 +59,15 @@ func Task(spec feature.Spec) string {
 	switch spec.Task {
 	case feature.Binary:
 		return fmt.Sprintf("binary: the probability that %s is %s", label, Text(spec.Positive))
+	case feature.Ranking:
+		task := "ranking"
+		if spec.Label != "" {
+			task += ": by " + label
+		}
+		if spec.Group != "" {
+			task += ", within each " + Text(spec.Group)
+		}
+		return task
 	case feature.Multiclass:
 		const most = 10
 		classes := strings.Join(spec.Classes[:min(len(spec.Classes), most)], ", ")

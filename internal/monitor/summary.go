@@ -25,6 +25,7 @@ type Summary struct {
 	Elapsed                time.Duration
 	StoppedEarly           bool
 	Skipped, SkippedInTest int           // bad rows
+	Cut                    int64         // cells longer than their column's max_length
 	Validating             time.Duration // and saving
 	Status                 status.Report // without servers, it has only the one worker
 }
@@ -55,6 +56,9 @@ func (s *Summary) Print(out io.Writer) error {
 	}
 	if s.SkippedInTest > 0 {
 		fmt.Fprintf(w, "\nbad rows\t%s skipped in the test data", Count(int64(s.SkippedInTest)))
+	}
+	if s.Cut > 0 {
+		fmt.Fprintf(w, "\nlong cells\t%s cut to their column's max_length", Count(s.Cut))
 	}
 	fmt.Fprintf(w, "\nmodel\t%s, from step %d of %d\ndigest\t%s\n", Text(s.Out), s.KeptStep, s.Steps, s.Digest)
 	if s.Valid != nil || s.Test != nil {
