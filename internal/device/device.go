@@ -43,6 +43,14 @@ type Device interface {
 	SumProducts(dst Matrix, terms []Term)
 	// Gather is kernel.Gather.
 	Gather(dst, src Matrix, p kernel.Picks, scale float32, accumulate bool)
+	// Max is kernel.Max.
+	Max(dst, winners, src Matrix, p kernel.Picks)
+	// MaxGrad is kernel.MaxGrad. No row of dx may have won in two rows of dy.
+	MaxGrad(dx, dy, winners Matrix)
+	// Gates is kernel.Gates, on each row.
+	Gates(next, state, x, h Matrix)
+	// GatesGrad is kernel.GatesGrad, on each row.
+	GatesGrad(dstate, dnext, state, x, h Matrix)
 	// DropMask sets element (i, j) of dst to zero if DropDraw(keys[i], j) is
 	// below threshold, and else to keep.
 	DropMask(dst Matrix, keys []uint32, threshold uint32, keep float32)
@@ -93,6 +101,8 @@ const (
 	Scale    Op = iota // A·Number
 	Add                // A + B
 	Mul                // A·B
+	Divide             // A / B
+	Exp                // kernel.Exp(A)
 	InvSqrt            // 1 / √(A + Number)
 	Activate           // Activation(A)
 	Derive             // A·Activation'(x), where B = Activation(x)

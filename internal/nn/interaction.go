@@ -31,9 +31,9 @@ func buildFM(_ *builder, l *Layer, in []shape) (shape, forward, error) {
 	}
 	return out, func(p *Pass, in []*value) *value {
 		v := in[0]
-		sum, squares := p.pool(v, dim, false), times(p, v, v)
+		sum, squares := p.pool(v, dim, poolSum), times(p, v, v)
 		if v.items != nil || squares.m.Cols > out.width {
-			squares = p.pool(squares, out.width, false)
+			squares = p.pool(squares, out.width, poolSum)
 		}
 		return p.scale(p.add(times(p, sum, sum), p.scale(squares, -1)), 0.5)
 	}, err

@@ -54,6 +54,7 @@ var testColumns = []feature.Column{
 	{Name: "a", Kind: feature.Categorical}, {Name: "b", Kind: feature.Categorical}, {Name: "id", Kind: feature.ID},
 	{Name: "x", Kind: feature.Numeric}, {Name: "y", Kind: feature.Numeric},
 	{Name: "bag", Kind: feature.Bag}, {Name: "sack", Kind: feature.Bag}, {Name: "image", Kind: feature.Vector, Width: 5},
+	{Name: "seq", Kind: feature.Sequence}, {Name: "text", Kind: feature.Text},
 }
 
 func randomBatch(n int) *feature.Batch {
@@ -63,8 +64,10 @@ func randomBatch(n int) *feature.Batch {
 		b.Labels, b.Weights = append(b.Labels, float32(r.IntN(2))), append(b.Weights, 0.5+r.Float32())
 		for i, c := range testColumns {
 			v, ids := &b.Columns[i], 1
-			if c.Kind == feature.Bag {
-				ids = r.IntN(4)
+			if c.Kind.Ragged() {
+				if ids = r.IntN(4); c.Kind == feature.Sequence {
+					ids *= 2
+				}
 				v.Offsets = append(v.Offsets[:e], int32(len(v.IDs)), int32(len(v.IDs)+ids))
 			}
 			for range ids {
@@ -111,6 +114,7 @@ const twoEmbeddings = `name: e, type: embedding, columns: [a, b], dim: 3
 	name: f, type: embedding, columns: [bag, id], dim: 3
 	`
 const ragged = "name: r, type: embedding, columns: [bag, a], dim: 3, pool: none\n"
+const sequence = "name: s, type: embedding, columns: [seq], dim: 3, pool: none, scale: 2\n"
 
 // Each ends in a layer named top.
 var testGraphs = map[string]string{
@@ -151,6 +155,31 @@ var testGraphs = map[string]string{
 	"ragged layers": ragged + `name: d, type: dense, inputs: [r], units: 4, activation: tanh
 		name: o, type: dropout, inputs: [d], rate: 0.2
 		name: top, type: pool, inputs: [o], pool: mean`,
+	"pools": twoEmbeddings + sequence + `name: g, type: pool, inputs: [s], pool: max
+		name: h, type: pool, inputs: [s], pool: last
+		name: i, type: pool, inputs: [s], pool: max
+		name: j, type: pool, inputs: [e], pool: max
+		name: k, type: pool, inputs: [f], pool: last
+		name: top, type: concat, inputs: [g, h, i, j, k]`,
+	"recurrent": sequence + `name: t, type: embedding, columns: [a, text, seq], dim: 3, pool: none
+		name: g, type: recurrent, inputs: [s], pool: last, share: cell
+		name: h, type: recurrent, inputs: [t], pool: mean, share: cell, reverse: true
+		name: i, type: recurrent, inputs: [s], pool: max, units: 2, activation: sigmoid
+		name: top, type: concat, inputs: [g, h, i]`,
+	"gru": sequence + `name: g, type: gru, inputs: [s], units: 2
+		name: h, type: gru, inputs: [s], units: 2, reverse: true
+		name: both, type: concat, inputs: [g, h]
+		name: i, type: gru, inputs: [both], units: 2, pool: sum, share: cell
+		name: j, type: gru, inputs: [both], units: 2, pool: last, share: cell, reverse: true
+		name: k, type: pool, inputs: [both]
+		name: top, type: concat, inputs: [i, j, k]`,
+	"attention": ragged + sequence + `name: q, type: embedding, columns: [b], dim: 3
+		name: v, type: numeric, columns: [x, y, x]
+		name: g, type: attention, inputs: [s], share: query
+		name: h, type: attention, inputs: [r], share: query
+		name: i, type: attention, inputs: [s, q], scale: 2
+		name: j, type: attention, inputs: [s, v]
+		name: top, type: concat, inputs: [g, h, i, j]`,
 	"shared": `name: e, type: embedding, columns: [a, bag], dim: 2, share: words
 		name: r, type: embedding, columns: [sack], dim: 2, pool: none, share: words
 		name: f, type: embedding, columns: [b], dim: 2, share: words

@@ -26,6 +26,7 @@ type Layer struct {
 	Activation string   `json:"activation,omitempty" yaml:"activation,omitempty"`
 	Bias       *bool    `json:"bias,omitempty"       yaml:"bias,omitempty"`
 	Rate       float64  `json:"rate,omitempty"       yaml:"rate,omitempty"`
+	Reverse    bool     `json:"reverse,omitempty"    yaml:"reverse,omitempty"`
 	Device     string   `json:"device,omitempty"     yaml:"device,omitempty"`
 	Share      string   `json:"share,omitempty"      yaml:"share,omitempty"`
 }
@@ -60,6 +61,9 @@ var layerTypes = map[string]layerType{
 	"dot":        {"", 2, 2, buildDot},
 	"pool":       {"pool", 1, 1, buildPool},
 	"fm":         {"pool", 1, 1, buildFM},
+	"recurrent":  {"units activation reverse pool share", 1, 1, buildRecurrent},
+	"gru":        {"units reverse pool share", 1, 1, buildGRU},
+	"attention":  {"scale share", 1, 2, buildAttention},
 	"pair":       {"", 2, 2, buildPair},
 	"two_tower":  {"scale", 2, 2, buildTwoTower},
 }
@@ -75,8 +79,10 @@ func (t layerType) check(l *Layer) error {
 	}
 	if n := len(l.Inputs); n < t.minInputs || n > t.maxInputs {
 		want := fmt.Sprint(t.minInputs)
-		if t.maxInputs > t.minInputs {
+		if t.maxInputs == maxLayers {
 			want += " or more"
+		} else if t.maxInputs > t.minInputs {
+			want += fmt.Sprint(" or ", t.maxInputs)
 		}
 		return fmt.Errorf("a layer of type %s takes %s inputs, not %d", l.Type, want, n)
 	}

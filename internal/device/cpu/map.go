@@ -53,6 +53,14 @@ func apply(dst, a, b []float32, byColumn bool, e *device.Expr) {
 		kernel.Scale(dst, a, b[0])
 	case e.Op == device.Mul:
 		kernel.Mul(dst, a, b)
+	case e.Op == device.Divide:
+		for j := range dst {
+			dst[j] = a[j] / b[j]
+		}
+	case e.Op == device.Exp:
+		for j := range dst {
+			dst[j] = kernel.Exp(a[j])
+		}
 	case e.Op == device.InvSqrt:
 		for j := range dst {
 			dst[j] = 1 / kernel.Sqrt(a[j]+e.Number)

@@ -22,6 +22,7 @@ type gpu struct {
 	multiprocessors int
 
 	mapKernel, dot, dropMask, loss, gather, gatherLong, sumLanes uintptr
+	gates, gatesGrad, greatest, greatestGrad                     uintptr
 	tilings                                                      []tiling
 }
 
@@ -72,6 +73,7 @@ func (c *caller) prepare(number int) *gpu {
 	find := func(name string) uintptr { return c.get(cuModuleGetFunction, module, c.cString(name)) }
 	g.mapKernel, g.dot, g.dropMask, g.loss = find("map"), find("dot"), find("dropMask"), find("loss")
 	g.gather, g.gatherLong, g.sumLanes = find("gather"), find("gatherLong"), find("sumLanes")
+	g.gates, g.gatesGrad, g.greatest, g.greatestGrad = find("gates"), find("gatesGrad"), find("greatest"), find("greatestGrad")
 	for _, t := range tilings {
 		t.matMul, t.matMulTransposed = find("matMul"+t.name), find("matMulTransposed"+t.name)
 		t.laneProducts = find("laneProducts" + t.name)

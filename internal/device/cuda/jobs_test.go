@@ -121,7 +121,7 @@ func TestHostUnusableDevicesTrainNothing(t *testing.T) {
 
 var generatedSpec = feature.Spec{Task: feature.Multiclass, Classes: []string{"a", "b", "c"}, Columns: []feature.Column{
 	{Name: "user", Kind: feature.Categorical}, {Name: "item", Kind: feature.ID}, {Name: "price", Kind: feature.Numeric},
-	{Name: "bag", Kind: feature.Bag}, {Name: "image", Kind: feature.Vector, Width: 5},
+	{Name: "bag", Kind: feature.Bag}, {Name: "image", Kind: feature.Vector, Width: 5}, {Name: "history", Kind: feature.Sequence},
 }}
 
 func generatedBatch(r *rand.Rand, n int) *feature.Batch {
@@ -130,7 +130,7 @@ func generatedBatch(r *rand.Rand, n int) *feature.Batch {
 		b.Labels, b.Weights = append(b.Labels, float32(r.IntN(3))), append(b.Weights, 0.5+r.Float32())
 		for i, c := range generatedSpec.Columns {
 			v, ids := &b.Columns[i], 1
-			if c.Kind == feature.Bag {
+			if c.Kind.Ragged() {
 				ids = r.IntN(5)
 				v.Offsets = append(v.Offsets[:e], int32(len(v.IDs)), int32(len(v.IDs)+ids))
 			}

@@ -8,3 +8,4 @@
 #include "gather.cuh"
 #include "product.cuh"
 #include "rows.cuh"
+#include "sequence.cuh"

@@ -1,6 +1,6 @@
 // The operations that work on each element or each row alone.
 
-enum Op : int { Scale, Add, Mul, InvSqrt, Activate, Derive };
+enum Op : int { Scale, Add, Mul, Divide, Exp, InvSqrt, Activate, Derive };
 
 struct MapArgs {
   View dst, a, b;  // a b that serves every row has a stride of zero
@@ -15,6 +15,8 @@ INLINE float evaluate(const MapArgs& p, float a, float b) {
     case Scale: return a * p.number;
     case Add: return a + b;
     case Mul: return a * b;
+    case Divide: return a / b;
+    case Exp: return exactExp(a);
     case InvSqrt: return 1 / sqrtf(a + p.number);
     case Activate: return activate(p.activation, a);
     default: return derive(p.activation, a, b);

@@ -23,7 +23,15 @@ model:
     - {name: gated, type: multiply, inputs: [normal, gate]}
     - {name: residual, type: add, inputs: [gated, fields]}
     - {name: match, type: dot, inputs: [scaled, text]}
-    - {name: all, type: concat, inputs: [residual, pairs, match, price, image]}
+    - {name: history, type: embedding, columns: [history], dim: 6, pool: none}
+    - {name: states, type: recurrent, inputs: [history]}
+    - {name: peaks, type: gru, inputs: [states], units: 5, reverse: true, pool: max}
+    - {name: latest, type: pool, inputs: [states], pool: last}
+    - {name: salient, type: attention, inputs: [states]}
+    - {name: relevant, type: attention, inputs: [history, text]}
+    - {name: likeness, type: dot, inputs: [latest, salient]}
+    - {name: lead, type: pair, inputs: [match, likeness]}
+    - {name: all, type: concat, inputs: [residual, pairs, lead, price, image, peaks, relevant]}
     - {name: hidden, type: dense, inputs: [all], units: 20, activation: relu}
     - {name: scores, type: dense, inputs: [hidden], units: 3, bias: false}
     - {name: shifted, type: bias, inputs: [scores]}
