@@ -128,6 +128,7 @@ func generatedBatch(r *rand.Rand, n int) *feature.Batch {
 	b := &feature.Batch{N: n, Columns: make([]feature.Values, len(generatedSpec.Columns))}
 	for e := range n {
 		b.Labels, b.Weights = append(b.Labels, float32(r.IntN(3))), append(b.Weights, 0.5+r.Float32())
+		b.Groups = append(b.Groups, uint64(e/7))
 		for i, c := range generatedSpec.Columns {
 			v, ids := &b.Columns[i], 1
 			if c.Kind.Ragged() {
@@ -148,13 +149,29 @@ func generatedBatch(r *rand.Rand, n int) *feature.Batch {
 func TestEveryLayerHasTheCPUsDigest(t *testing.T) {
 	j, err := job.Load("testdata/every_layer.yaml")
 	cuda.Must(t, err)
+	// Each ranking loss needs a last layer of its own.
+	lasts := []nn.Layer{
+		{Name: "groups", Type: "dense", Inputs: []string{"shifted"}, Units: 1},
+		{Name: "towers", Type: "two_tower", Inputs: []string{"shifted", "scores"}},
+	}
 	_, types, _ := strings.Cut(nn.Check([]nn.Layer{{Name: "unknown"}}).Error(), "the types are ")
 	for name := range strings.SplitSeq(types, ", ") {
-		if !slices.ContainsFunc(j.Model.Layers, func(l nn.Layer) bool { return l.Type == name }) {
+		if !slices.ContainsFunc(slices.Concat(j.Model.Layers, lasts), func(l nn.Layer) bool { return l.Type == name }) {
 			t.Errorf("the job has no layer of type %q", name)
 		}
 	}
-	graph, err := j.Resolve(job.Facts{Spec: generatedSpec})
+	sameDigestOnGeneratedData(t, j, generatedSpec)
+	for _, last := range lasts {
+		j, err := job.Load("testdata/every_layer.yaml")
+		cuda.Must(t, err)
+		j.Model.Layers = append(j.Model.Layers, last)
+		sameDigestOnGeneratedData(t, j, feature.Spec{Task: feature.Ranking, Label: "y", Group: "query", Columns: generatedSpec.Columns})
+	}
+}
+
+func sameDigestOnGeneratedData(t *testing.T, j *job.Job, spec feature.Spec) {
+	t.Helper()
+	graph, err := j.Resolve(job.Facts{Spec: spec})
 	cuda.Must(t, err)
 	sameDigestEverywhere(t, func(name string) string {
 		ctx, lanes, r := t.Context(), *j.Training.Lanes, rand.New(rand.NewPCG(1, 2))

@@ -124,7 +124,7 @@ func TestMap(t *testing.T) {
 			switch op {
 			case device.Add, device.Mul:
 				e.B = pick(r, dst, r.matrix(rows, cols), r.matrix(1, cols), r.matrix(rows, 1))
-			case device.Derive:
+			case device.Divide, device.Derive:
 				e.B = pick(r, dst, r.matrix(rows, cols))
 			}
 			r.Map(dst, e)
@@ -137,6 +137,7 @@ func TestFunctionsOverAllMagnitudes(t *testing.T) {
 	sameAsCPU(t, 2, nil, func(r *trial) {
 		x := r.filled(n, 1, func(i int) float32 { return math.Float32frombits(uint32(i)<<16 | r.Uint32()>>16) })
 		r.Map(r.matrix(n, 1), device.Expr{Op: device.InvSqrt, A: x})
+		r.Map(r.matrix(n, 1), device.Expr{Op: device.Exp, A: x})
 		r.Map(r.matrix(n, 1), device.Expr{Op: device.Activate, A: x, Activation: kernel.Sigmoid})
 		r.Map(r.matrix(n, 1), device.Expr{Op: device.Activate, A: x, Activation: kernel.Tanh})
 		r.Loss(device.Logistic, r.matrix(n, 1), r.matrix(n, 1), x, r.matrix(n, 2))
@@ -167,6 +168,59 @@ func TestLoss(t *testing.T) {
 			targets := r.filled(rows, 2, func(i int) float32 { return [...]float32{float32(r.IntN(max(2, cols))), r.value()}[i%2] })
 			r.Loss(device.Loss(kind), r.matrix(rows, 1), r.matrix(rows, cols), r.matrix(rows, cols), targets)
 		}
+	})
+}
+
+func TestPairwiseLoss(t *testing.T) {
+	sameAsCPU(t, 30, nil, func(r *trial) {
+		rows := r.size(100)
+		var targets []float32
+		cuts := r.cuts(r.size(10), rows)
+		for g, end := range cuts[1:] {
+			for i := cuts[g]; i < end; i++ {
+				targets = append(targets, float32(r.IntN(3)), r.value(), r.value(), float32(i-cuts[g]), float32(end-i))
+			}
+		}
+		r.Loss(device.Pairwise, r.matrix(rows, 1), r.matrix(rows, 1), r.matrix(rows, 1), r.Borrow(targets, rows, 5))
+	})
+}
+
+func TestBorrow(t *testing.T) {
+	sameAsCPU(t, 12, nil, func(r *trial) {
+		rows, cols := r.size(40)-r.IntN(2), r.size(40)
+		host := make([]float32, rows*cols)
+		for i := range host {
+			host[i] = r.value()
+		}
+		borrowed := r.Borrow(host, rows, cols)
+		r.Map(r.matrix(rows, cols), device.Expr{Op: device.Add, A: borrowed, B: r.matrix(rows, cols)})
+		r.matrices = append(r.matrices, borrowed)
+	})
+}
+
+func TestGates(t *testing.T) {
+	sameAsCPU(t, 36, nil, func(r *trial) {
+		rows, units := r.size(20)-r.IntN(2), r.size(70)
+		state, x, h := r.matrix(rows, units), r.matrix(rows, 3*units), r.matrix(rows, 3*units)
+		if r.Gates(r.matrix(rows, units), state, x, h); r.flip() {
+			r.GatesGrad(r.matrix(rows, units), r.matrix(rows, units), state, x, h)
+		}
+	})
+}
+
+func TestMax(t *testing.T) {
+	sameAsCPU(t, 60, nil, func(r *trial) {
+		rows, cols, picks := r.size(12)-r.IntN(2), r.size(70), pick(r, 0, 10, 60)
+		p := kernel.Picks{Offsets: r.cuts(max(rows, 1), picks)}
+		if r.flip() {
+			for _, row := range r.Perm(picks) {
+				p.Rows = append(p.Rows, int32(row))
+			}
+		}
+		tied := r.filled(picks, cols, func(int) float32 { return pick(r, oddValues[:4]...) })
+		winners := r.matrix(rows, cols)
+		r.Max(r.matrix(rows, cols), winners, pick(r, tied, r.matrix(picks, cols)), p)
+		r.MaxGrad(r.matrix(picks, cols), r.matrix(rows, cols), winners)
 	})
 }
 
@@ -214,7 +268,7 @@ func forEachTiling(t *testing.T, trials uint64, work func(*trial)) {
 
 func TestMatMul(t *testing.T) {
 	forEachTiling(t, 90, func(r *trial) {
-		m, n, k := r.size(200)-r.IntN(2), r.size(200), r.size(200)
+		m, n, k := r.size(200)-r.IntN(2), r.size(200), r.size(200)-r.IntN(2)
 		p := device.Product{A: r.matrix(m, k), B: r.matrix(k, n), Activation: r.activation(), Accumulate: r.flip()}
 		if p.TransposeB = r.flip(); p.TransposeB {
 			p.B = r.matrix(n, k)
