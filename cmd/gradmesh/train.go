@@ -29,6 +29,7 @@ var keyFlags = []struct{ name, key, usage string }{
 	{"positive", "features.positive", "the `VALUE` of the positive class (default: the greater label)"},
 	{"weight", "features.weight", "the column `COL` has each example's weight"},
 	{"group", "features.group", "the column `COL` says which query or user a row belongs to, for ranking and its metrics"},
+	{"max-length", "features.max_length", "cut text and sequences to `N` ids (default 512)"},
 	{"holdout", "data.holdout", "validate on this `SHARE` of the data: 10%, last:20% or none"},
 	{"skip-bad-rows", "data.skip_bad_rows", "skip and count up to `N` bad rows"},
 	{"format", "data.format.name", "`NAME` is csv, tsv, libsvm, libffm or idx (default: recognised)"},
@@ -102,6 +103,8 @@ COLS is a comma-separated list of names, positions from 1, ranges (15-40) or all
 	f.StringArray("test", nil, "score `DATA` once, at the end (may be repeated)")
 	f.StringSlice("categorical", nil, "hash the values of these `COLS`")
 	f.StringSlice("numeric", nil, "read these `COLS` as numbers")
+	f.StringSlice("text", nil, "split these `COLS` into words and punctuation")
+	f.StringSlice("sequence", nil, "read these `COLS` as lists of ids")
 	f.StringSlice("ignore", nil, "leave these `COLS` out")
 	f.Bool("no-header", false, "the first line is data; columns are named by position")
 	f.Bool("no-shuffle", false, "stream the files in order, with no first pass")
@@ -205,9 +208,10 @@ func override(j *job.Job, flags *pflag.FlagSet) (err error) {
 		j.UsePreset(preset.Value.String())
 	}
 	// A column that a flag names leaves the file's other lists.
-	for _, name := range []string{"categorical", "numeric", "ignore"} {
+	lists := j.Features.Lists()
+	for name := range lists {
 		named, _ := flags.GetStringSlice(name)
-		for _, list := range []*[]string{&j.Features.Categorical, &j.Features.Numeric, &j.Features.Ignore} {
+		for _, list := range lists {
 			*list = slices.DeleteFunc(*list, func(c string) bool { return slices.Contains(named, c) })
 		}
 	}
@@ -216,17 +220,14 @@ func override(j *job.Job, flags *pflag.FlagSet) (err error) {
 		if s, ok := f.Value.(pflag.SliceValue); ok {
 			list = s.GetSlice()
 		}
+		if columns, ok := lists[f.Name]; ok {
+			*columns = list
+		}
 		switch value := f.Value.String(); f.Name {
 		case "valid":
 			j.Data.Valid = list
 		case "test":
 			j.Data.Test = list
-		case "categorical":
-			j.Features.Categorical = list
-		case "numeric":
-			j.Features.Numeric = list
-		case "ignore":
-			j.Features.Ignore = list
 		case "no-header":
 			j.Data.Format.Header = new(value == "false")
 		case "no-shuffle":

@@ -307,6 +307,9 @@ func newSalts(column string) (s salts) {
 	return s
 }
 
+// sharedSalts serve ids that mean the same in every column.
+var sharedSalts = newSalts("")
+
 // id maps the values of one class one to one.
 func (s *salts) id(v value) uint64 { return kernel.Mix64(v.bits ^ s[v.class%classes]) }
 

@@ -1,6 +1,7 @@
 package feature
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/gradmesh/gradmesh/internal/data"
@@ -52,11 +53,9 @@ func choose(h *data.Header, spec Spec, hints Hints) (Spec, error) {
 		if i < 0 {
 			return spec, data.SettingErrorf("%w", n.absent(c.Name))
 		}
-		switch found := h.Columns[i]; {
-		case hinted[i] != "":
-			c = Column{Name: c.Name, Kind: hinted[i]}
-		case others != "":
-			c = Column{Name: c.Name, Kind: others}
+		switch found, kind := h.Columns[i], cmp.Or(hinted[i], others); {
+		case kind != "" && kind != c.Kind:
+			c = Column{Name: c.Name, Kind: kind}
 		case c.Kind == "" && found.Layout == data.Pairs:
 			c.Kind = Bag
 		case c.Kind == "" && found.Layout == data.Bytes:
@@ -100,7 +99,7 @@ func readHints(n names, hints Hints) (hinted []Kind, others Kind, err error) {
 	for _, hint := range []struct {
 		kind  Kind
 		items []string
-	}{{Categorical, hints.Categorical}, {Numeric, hints.Numeric}, {ignored, hints.Ignore}} {
+	}{{Categorical, hints.Categorical}, {Numeric, hints.Numeric}, {Text, hints.Text}, {Sequence, hints.Sequence}, {ignored, hints.Ignore}} {
 		columns, all, err := n.many(hint.items)
 		if err != nil {
 			return nil, "", err

@@ -13,7 +13,8 @@ type Encoder struct {
 	fitted      fitted
 	columns     []columnEncoder
 	classes     map[value]int
-	recordBytes int // of a record's fixed part
+	ordered     []int // where the fixed parts of Ordered columns are in a record
+	recordBytes int   // of a record's fixed part
 }
 
 // fitted is the part of an Encoder that is saved.
@@ -63,7 +64,8 @@ func newEncoder(f fitted) (*Encoder, error) {
 	}
 	for i, column := range spec.Columns {
 		c := columnEncoder{Column: column, offset: e.recordBytes, salts: newSalts(column.Name), stats: f.Stats[i]}
-		if c.Kind == "" || (c.Kind == Numeric || c.Kind == Vector) && c.stats.Scale <= 0 || !slices.IsSorted(c.stats.Frequent) {
+		if c.Kind == "" || (c.Kind == Numeric || c.Kind == Vector) && c.stats.Scale <= 0 || c.Kind.Ordered() && c.MaxLength == 0 ||
+			!slices.IsSorted(c.stats.Frequent) {
 			return nil, fmt.Errorf("feature encoder: column %q has no kind, or broken statistics", c.Name)
 		}
 		switch c.Kind {
@@ -71,6 +73,8 @@ func newEncoder(f fitted) (*Encoder, error) {
 			c.isCategorical = true
 		case Numeric:
 			c.numeric = newNumeric(c.Name, c.stats)
+		case Sequence, Text:
+			e.ordered = append(e.ordered, c.offset)
 		case Vector:
 			c.bytes = new([256]uint32)
 			for b := range c.bytes {

@@ -6,6 +6,7 @@ import (
 	"math/bits"
 	"slices"
 
+	"github.com/gradmesh/gradmesh/internal/data"
 	"github.com/gradmesh/gradmesh/internal/kernel"
 	"github.com/gradmesh/gradmesh/internal/parallel"
 )
@@ -55,7 +56,13 @@ func (s *Sample) Fit(sawAll bool, threads int) (*Fit, error) {
 		if inferred[i] = columns[i].Kind == ""; inferred[i] {
 			columns[i].Kind = s.columns[i].inferKind(columns[i].Name, s.bad, targets, share)
 		}
+		if columns[i].Kind.Ordered() {
+			s.columns[i].completeOrdered(&columns[i], s.bad, s.maxLength)
+		}
 	})
+	if s.maxLength != 0 && !slices.ContainsFunc(columns, func(c Column) bool { return c.Kind.Ordered() }) {
+		return nil, data.SettingErrorf("max_length is for columns of text or sequences, and there is none; name them with --text or --sequence")
+	}
 	s.markWordsAmongNumbers()
 
 	f := fitted{Spec: s.spec, FileColumns: s.fileColumns, Label: s.fitLabels(labels), Stats: make([]stats, len(columns))}
@@ -112,8 +119,11 @@ func (s *Sample) measure() (records int64, recordValues int) {
 		}
 	}
 	recordValues = 2 * pairs / max(good, 1)
-	for _, c := range s.spec.Columns {
-		recordValues += max(c.Width, 1)
+	for i, c := range s.spec.Columns {
+		if recordValues += max(c.Width, 1); c.Kind.Ordered() {
+			_, ids, _ := s.columns[i].lengths(c, s.bad)
+			recordValues += ids / max(good, 1)
+		}
 	}
 	return s.rows - int64(len(s.bad)-good), recordValues
 }
@@ -135,6 +145,9 @@ func (c *sampledColumn) fit(column Column, bad []bool, targets []float64, inferr
 		return st, "ids with weights", doubt
 	case ID:
 		return st, "ids, unhashed", ""
+	case Sequence, Text:
+		description, doubt = c.describeOrdered(column, bad)
+		return st, description, doubt
 	}
 	p := c.profile(bad)
 	filled := p[word] + p.numbers()
@@ -152,10 +165,12 @@ func (c *sampledColumn) fit(column Column, bad []bool, targets []float64, inferr
 	} else {
 		distinct = c.countDistinct(bad)
 		description = fmt.Sprintf("%d values", distinct)
+		doubt = c.doubtOrdered(bad, filled, distinct)
 	}
 	switch {
 	case filled == 0:
 		return st, "no values", "has no values in the sample"
+	case column.Kind == Categorical && doubt != "":
 	case int64(distinct) == filled && filled >= enoughRows && p[fraction] == 0:
 		doubt = "has a different value in every row of the sample; if it only numbers the rows, leave it out with --ignore"
 	case inferred && column.Kind == Categorical && p[word] > 0 && 4*p[word] < p.numbers():

@@ -9,8 +9,6 @@ import (
 )
 
 var (
-	groupSalts = newSalts("")
-
 	errNoGroup    = errors.New("the group is missing")
 	errNeedsGroup = data.SettingErrorf("ranking compares the rows of one query: say which column names it, with --group")
 )
@@ -24,7 +22,7 @@ func parseGroup(cell []byte) (uint64, error) {
 	case broken:
 		return 0, errNotUTF8
 	}
-	return groupSalts.id(v), nil
+	return sharedSalts.id(v), nil
 }
 
 // Group returns the hash of a record's group, or 0 if the Spec has no group column.

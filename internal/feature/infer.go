@@ -23,9 +23,12 @@ func (p *profile) numbers() int64 { return p[whole] + p[negative] + p[fraction] 
 // areStrays is true of so few words among numbers that they must be slips.
 func areStrays(words, numbers int64) bool { return words <= max(1, numbers/100) && words < numbers }
 
-// inferKind tells categories from amounts. share is the part of the data that the sample is.
+// inferKind tells categories from amounts, lists and text. share is the part of the data that the sample is.
 func (c *sampledColumn) inferKind(name string, bad []bool, targets []float64, share float64) Kind {
 	p := c.profile(bad)
+	if kind := c.inferOrdered(bad, p[word]+p.numbers()); kind != "" {
+		return kind
+	}
 	if !areStrays(p[word], p.numbers()) {
 		return Categorical
 	}

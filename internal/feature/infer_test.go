@@ -182,7 +182,7 @@ func TestHintsChooseColumns(t *testing.T) {
 		{Spec{}, Hints{Ignore: []string{"all"}}, "no column is left"},
 		{Spec{}, Hints{Ignore: []string{"w"}, Numeric: []string{"4"}}, `"w" cannot be both numeric and ignored`},
 		{Spec{Columns: []Column{{Name: "y"}}}, Hints{}, "cannot be an input too"},
-		{Spec{Columns: []Column{{Name: "w", Kind: "text"}}}, Hints{}, `unknown kind "text"`},
+		{Spec{Columns: []Column{{Name: "w", Kind: "prose"}}}, Hints{}, `unknown kind "prose"`},
 	} {
 		fit, err := fitRows(c.spec, c.hints, rows)
 		if err != nil {

@@ -15,11 +15,12 @@ import (
 
 // A record is one encoded example in one piece, to be cached, shuffled and
 // gathered into a Batch. It never outlives the process. It holds the label, the
-// weight and any group, a part of fixed size for each column, and then the bags' pairs.
-// A bag's fixed part says where its pairs start and end.
+// weight and any group, a part of fixed size for each column, and then the
+// ids of the Ragged columns, whose fixed parts say where those start and end.
 const (
 	recordHeadBytes = 8
-	pairBytes       = 12 // an id and a float32
+	pairBytes       = 12      // an id and a float32
+	cutFlag         = 1 << 31 // in the start of a cell that was cut
 )
 
 var le = binary.LittleEndian
@@ -77,6 +78,12 @@ func (e *Encoder) AppendRecord(dst []byte, b *Binding, row *data.Row) ([]byte, e
 			le.PutUint32(out, uint32(len(dst)-start))
 			dst, err = appendPairs(dst, cell)
 			le.PutUint32(dst[start+c.offset+4:], uint32(len(dst)-start))
+		case c.Kind.Ordered():
+			first, cut := uint32(len(dst)-start), false
+			if dst, cut, err = c.appendOrdered(dst, asWritten(cell, b.header)); cut {
+				first |= cutFlag
+			}
+			le.PutUint64(dst[start+c.offset:], uint64(len(dst)-start)<<32|uint64(first))
 		case c.Kind == Vector:
 			err = c.putVector(out[:4*c.Width], cell, b.header.Columns[at].Layout)
 		}
@@ -219,10 +226,22 @@ func eachElement(cell []byte, width int, use func(i int, x float64)) error {
 	return nil
 }
 
-var errBatchTooLarge = errors.New("a batch holds more than 2^31 ids in one bag column; use a smaller one")
+var errBatchTooLarge = errors.New("a batch holds more than 2^31 ids in one column; use a smaller one")
+
+// Target returns a record's label and weight.
+func (e *Encoder) Target(record []byte) (label, weight float32) {
+	return getFloat(record), getFloat(record[4:])
+}
 
 // Cut returns how many of a record's cells were cut to their column's MaxLength.
-func (e *Encoder) Cut(record []byte) int { return 0 }
+func (e *Encoder) Cut(record []byte) (cells int) {
+	for _, at := range e.ordered {
+		if le.Uint32(record[at:])&cutFlag != 0 {
+			cells++
+		}
+	}
+	return cells
+}
 
 // Reset empties b for Gather, keeping its memory.
 func (e *Encoder) Reset(b *Batch) {
@@ -231,7 +250,7 @@ func (e *Encoder) Reset(b *Batch) {
 	for i := range b.Columns {
 		v := &b.Columns[i]
 		*v = Values{IDs: v.IDs[:0], Offsets: v.Offsets[:0], Weights: v.Weights[:0], Numbers: v.Numbers[:0]}
-		if e.columns[i].Kind == Bag {
+		if e.columns[i].Kind.Ragged() {
 			v.Offsets = append(v.Offsets, 0)
 		}
 	}
@@ -292,6 +311,15 @@ func (c *columnEncoder) gather(v *Values, records [][]byte) {
 		for _, r := range records {
 			for pairs := r[le.Uint32(r[at:]):le.Uint32(r[at+4:])]; len(pairs) >= pairBytes; pairs = pairs[pairBytes:] {
 				v.IDs, v.Weights = append(v.IDs, le.Uint64(pairs)), append(v.Weights, getFloat(pairs[8:]))
+			}
+			v.Offsets = append(v.Offsets, int32(len(v.IDs)))
+		}
+	case Sequence, Text:
+		for _, r := range records {
+			src := r[le.Uint32(r[at:])&^cutFlag : le.Uint32(r[at+4:])]
+			ids := extend(&v.IDs, len(src)/8)
+			for i := range ids {
+				ids[i] = le.Uint64(src[8*i:])
 			}
 			v.Offsets = append(v.Offsets, int32(len(v.IDs)))
 		}

@@ -20,6 +20,7 @@ type Sample struct {
 	fileColumns int
 	isImages    bool
 	compared    Compared
+	maxLength   int
 	group       string // spec.Group, or the format's own column once a row has used it
 	seed        uint64
 	size        int
@@ -43,6 +44,7 @@ type Sample struct {
 type sampledColumn struct {
 	classes []class
 	bits    []uint64
+	shapes  []shape // nil until some cell needs one
 	word    string  // one that was seen
 	used    bool    // some row had ids in this Bag
 	peak    float32 // the largest weight in this Bag
@@ -57,7 +59,7 @@ func NewSample(h *data.Header, spec Spec, hints Hints, seed uint64) (*Sample, er
 	if s.spec, err = choose(h, spec, hints); err != nil {
 		return nil, err
 	}
-	s.compared, s.group = hints.Compared, s.spec.Group
+	s.compared, s.maxLength, s.group = hints.Compared, hints.MaxLength, s.spec.Group
 	if h.Positional() {
 		s.fileColumns = len(h.Columns)
 	}
@@ -126,16 +128,17 @@ func (s *Sample) Add(b *Binding, row *data.Row) error {
 		if s.sparse && at >= row.Len() {
 			break
 		}
-		good = s.put(slot, i, row.Cell(at), b.header.Columns[at].Layout) && good
+		good = s.put(slot, i, row.Cell(at), b.header, b.header.Columns[at].Layout) && good
 	}
 	s.bad[slot] = !good
 	return nil
 }
 
 // put keeps what inference needs of one cell, and reports whether the cell can be good.
-func (s *Sample) put(slot, column int, cell []byte, layout data.Layout) bool {
+func (s *Sample) put(slot, column int, cell []byte, h *data.Header, layout data.Layout) bool {
 	c := &s.columns[column]
-	switch spec := &s.spec.Columns[column]; spec.Kind {
+	spec := &s.spec.Columns[column]
+	switch spec.Kind {
 	case Bag:
 		var err error
 		s.scratch, err = appendPairs(s.scratch[:0], cell)
@@ -158,6 +161,9 @@ func (s *Sample) put(slot, column int, cell []byte, layout data.Layout) bool {
 	c.classes[slot], c.bits[slot] = v.class, v.bits
 	if c.word == "" && v.class == word {
 		c.word = string(cell)
+	}
+	if spec.Kind == "" || spec.Kind.Ordered() {
+		c.putShape(slot, asWritten(cell, h), spec.Kind)
 	}
 	return v.class != broken
 }

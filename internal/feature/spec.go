@@ -3,7 +3,11 @@
 // encoding needs; package data reads the records.
 package feature
 
-import "github.com/gradmesh/gradmesh/internal/data"
+import (
+	"strings"
+
+	"github.com/gradmesh/gradmesh/internal/data"
+)
 
 // Kind says how a column's cells become ids and numbers.
 type Kind string
@@ -20,7 +24,7 @@ const (
 	Bag Kind = "bag"
 	// Vector gives Width scaled numbers.
 	Vector Kind = "vector"
-	// Sequence gives any number of unhashed ids, in order.
+	// Sequence gives any number of ids, in order. Integers are not hashed.
 	Sequence Kind = "sequence"
 	// Text gives an id for each word and each mark, in order: a hash that is the
 	// same in every column.
@@ -29,6 +33,9 @@ const (
 
 // Ragged reports whether an example has any number of ids, and not just one.
 func (k Kind) Ragged() bool { return k == Bag || k == Sequence || k == Text }
+
+// Ordered reports whether an example's ids have an order.
+func (k Kind) Ordered() bool { return k == Sequence || k == Text }
 
 // Task says what the label means.
 type Task string
@@ -49,6 +56,25 @@ type Column struct {
 	Name  string `json:"name"            yaml:"name"`
 	Kind  Kind   `json:"kind"            yaml:"kind"`
 	Width int    `json:"width,omitempty" yaml:"width,omitempty"` // of a Vector
+
+	// Of an Ordered kind: the most ids in a cell, and the end of a longer one that stays.
+	MaxLength int    `json:"max_length,omitempty" yaml:"max_length,omitempty"`
+	Keep      string `json:"keep,omitempty"       yaml:"keep,omitempty"`
+	// Of a Sequence: whether ids other than integers are hashed or refused, and
+	// the one character between ids, if not any of the usual ones.
+	Words     bool   `json:"words,omitempty"     yaml:"words,omitempty"`
+	Separator string `json:"separator,omitempty" yaml:"separator,omitempty"`
+}
+
+// The ends of a cell.
+const (
+	KeepFirst = "first"
+	KeepLast  = "last"
+)
+
+// Hashed reports whether the column's ids may lie anywhere in 64 bits, whatever its cells.
+func (c Column) Hashed() bool {
+	return c.Kind == Categorical || c.Kind == Numeric || c.Kind == Text || c.Words
 }
 
 // Spec says which columns are used, and as what. Fields left empty are inferred.
@@ -65,8 +91,10 @@ type Spec struct {
 // Hints overrule inference. Each entry of a list is a name, a position from 1, a
 // range of positions such as 15-40, or "all".
 type Hints struct {
-	Categorical, Numeric, Ignore []string
-	Compared                     Compared
+	Categorical, Numeric, Text, Sequence, Ignore []string
+
+	MaxLength int // for every column of an Ordered kind; 0 leaves it to them
+	Compared  Compared
 }
 
 // Compared says where the model finds what to rank an example against.
@@ -79,7 +107,12 @@ const (
 	InLane
 )
 
-const maxVectorWidth = 16 << 20
+const (
+	maxVectorWidth   = 16 << 20
+	defaultMaxLength = 512
+	// MaxLength is the most that a Column's can be.
+	MaxLength = 1 << 16
+)
 
 // Check reports a setting that is wrong whatever the data. It allows empty fields.
 func (s Spec) Check() error {
@@ -89,9 +122,9 @@ func (s Spec) Check() error {
 	seen := map[string]bool{}
 	for _, c := range s.Columns {
 		switch c.Kind {
-		case "", Categorical, Numeric, ID, Bag, Vector:
+		case "", Categorical, Numeric, ID, Bag, Vector, Sequence, Text:
 		default:
-			return data.SettingErrorf("column %q: unknown kind %q: want categorical, numeric, id, bag or vector", c.Name, c.Kind)
+			return data.SettingErrorf("column %q: unknown kind %q: want categorical, numeric, id, bag, vector, sequence or text", c.Name, c.Kind)
 		}
 		switch {
 		case c.Name == "":
@@ -105,7 +138,26 @@ func (s Spec) Check() error {
 		case c.Kind != Vector && c.Width != 0:
 			return data.SettingErrorf("column %q: only a vector has a width", c.Name)
 		}
+		if err := c.checkOrdered(); err != nil {
+			return err
+		}
 		seen[c.Name] = true
+	}
+	return nil
+}
+
+func (c Column) checkOrdered() error {
+	switch s := c.Separator; {
+	case !c.Kind.Ordered() && (c.MaxLength != 0 || c.Keep != ""):
+		return data.SettingErrorf("column %q: only the kinds sequence and text have max_length and keep", c.Name)
+	case c.Kind != Sequence && (c.Words || s != ""):
+		return data.SettingErrorf("column %q: only a sequence has words and a separator", c.Name)
+	case c.MaxLength < 0 || c.MaxLength > MaxLength:
+		return data.SettingErrorf("column %q: max_length must be from 1 to %d, not %d", c.Name, MaxLength, c.MaxLength)
+	case c.Keep != "" && c.Keep != KeepFirst && c.Keep != KeepLast:
+		return data.SettingErrorf("column %q: keep must be first or last, not %q", c.Name, c.Keep)
+	case s != "" && (len(s) > 1 || s[0] > '~' || asciiLetters[s[0]] != 0 || strings.ContainsAny(s, openers+closers+"'\"\x00")):
+		return data.SettingErrorf("column %q: the separator must be one ASCII character, and no letter, digit, bracket or quote, not %q", c.Name, s)
 	}
 	return nil
 }

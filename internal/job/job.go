@@ -47,21 +47,32 @@ type Data struct {
 	Format      data.Format `json:"format,omitzero"         yaml:"format,omitempty,flow"`
 }
 
-// Features says what the columns mean. The three lists steer inference, and
+// Features says what the columns mean. The other keys steer inference, and
 // give way to Columns in a resolved job.
 type Features struct {
 	feature.Spec `yaml:",inline"`
 
 	Categorical []string `json:"categorical,omitempty" yaml:"categorical,omitempty"`
 	Numeric     []string `json:"numeric,omitempty"     yaml:"numeric,omitempty"`
+	Text        []string `json:"text,omitempty"        yaml:"text,omitempty"`
+	Sequence    []string `json:"sequence,omitempty"    yaml:"sequence,omitempty"`
 	Ignore      []string `json:"ignore,omitempty"      yaml:"ignore,omitempty"`
+	MaxLength   *int     `json:"max_length,omitempty"  yaml:"max_length,omitempty"`
+}
+
+// Lists returns the lists of columns, by their keys.
+func (f *Features) Lists() map[string]*[]string {
+	return map[string]*[]string{"categorical": &f.Categorical, "numeric": &f.Numeric, "text": &f.Text, "sequence": &f.Sequence, "ignore": &f.Ignore}
 }
 
 // Hints returns what steers the inference of columns and of the task.
 func (j *Job) Hints() feature.Hints {
 	f := &j.Features
 	compared := map[nn.Ranking]feature.Compared{nn.Pairs: feature.InRow, nn.Towers: feature.InLane}[nn.RankingOf(j.Model.Layers)]
-	return feature.Hints{Categorical: f.Categorical, Numeric: f.Numeric, Ignore: f.Ignore, Compared: compared}
+	return feature.Hints{
+		Categorical: f.Categorical, Numeric: f.Numeric, Text: f.Text, Sequence: f.Sequence, Ignore: f.Ignore,
+		MaxLength: *cmp.Or(f.MaxLength, new(0)), Compared: compared,
+	}
 }
 
 // Training says how long to train, and in what steps.
@@ -153,6 +164,7 @@ func (j *Job) Check() error {
 		low, high int
 	}{
 		{"data.skip_bad_rows", &j.Data.SkipBadRows, 0, 1 << 62},
+		{"features.max_length", j.Features.MaxLength, 1, feature.MaxLength},
 		{"training.epochs", t.Epochs, 1, 1 << 20},
 		{"training.batch", t.Batch, 1, maxBatch},
 		{"training.lanes", t.Lanes, 1, maxLanes},

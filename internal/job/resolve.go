@@ -21,13 +21,17 @@ type Facts struct {
 	Records    int64   // for training; 0 if there are too many to count before starting
 	Validating bool    // there are validation records
 	LogOdds    float64 // of a binary task's positive class
-	BagSize    float64 // the mean number of ids that an example has in its bags
+	BagSize    float64 // the mean number of ids that an example has in its bags, sequences and text
+	GroupSize  float64 // the mean number of records in a group; 0 if that is not known
 }
 
 // Resolve writes out every default, so that the job gives the same model
 // whatever the defaults later become, and returns its graph.
 func (j *Job) Resolve(f Facts) (*nn.Graph, error) {
-	steered := j.Model.Layers != nil && len(j.Features.Categorical)+len(j.Features.Numeric)+len(j.Features.Ignore) > 0
+	steered := false
+	for _, list := range j.Features.Lists() {
+		steered = steered || j.Model.Layers != nil && len(*list) > 0
+	}
 	j.Features = Features{Spec: f.Spec}
 	if j.Parameters == nil {
 		j.Parameters = map[string]*Parameter{}

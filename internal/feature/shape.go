@@ -1,0 +1,246 @@
+package feature
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"math/bits"
+	"slices"
+	"strings"
+)
+
+// A shape is what the sample keeps of a cell that may be text or a list. It
+// does not depend on whether the column's kind is given or still to be inferred.
+type shape struct {
+	tokens, items uint32
+	traits        traits
+}
+
+type traits uint16
+
+const (
+	isSentence traits = 1 << iota
+	hasIntegers
+	hasWords
+	hasOthers // fractions, or a fault
+	hasQuotes
+	hasBrackets
+	hasBlanks
+	hasSeparator // and a bit for each further one of listSeparators
+)
+
+func (s shape) is(t traits) bool { return s.traits&t != 0 }
+
+// measureText counts a cell's tokens, and tells a sentence from a name, a date or an address on the web.
+func (s *shape) measureText(cell []byte) {
+	if isMissingText(cell) {
+		return
+	}
+	var characters, words, numbers int
+	for _, is := range tokens(cell) {
+		if s.tokens++; is == unspaced {
+			characters++
+		}
+	}
+	for piece := range bytes.FieldsSeq(cell) {
+		if bytes.ContainsAny(piece, "0123456789") {
+			numbers++
+		} else {
+			words++
+		}
+	}
+	if words += characters / 2; words >= 4 && words > 2*numbers {
+		s.traits |= isSentence
+	}
+}
+
+// measureList reads a cell as a list between any separators.
+func (s *shape) measureList(cell []byte) {
+	l, err := newList(cell, "")
+	for i := range len(listSeparators) {
+		if c := listSeparators[i]; bytes.IndexByte(cell, c) >= 0 && (c == ',' || !l.bracketed || !bytes.ContainsAny(cell, `'"`)) {
+			s.traits |= hasSeparator << i
+		}
+	}
+	if l.bracketed {
+		s.traits |= hasBrackets
+	}
+	if bytes.IndexByte(cell, ' ') >= 0 {
+		s.traits |= hasBlanks
+	}
+	for err == nil {
+		var item []byte
+		var quoted bool
+		if item, quoted, err = l.next(); item == nil {
+			break
+		}
+		class := parseItem(item, quoted).class
+		if s.traits |= [classes]traits{whole: hasIntegers, word: hasWords, negative: hasWords, fraction: hasOthers}[class]; quoted {
+			s.traits |= hasQuotes
+		}
+		if class != missing {
+			s.items++
+		}
+	}
+	if err != nil {
+		s.traits |= hasOthers
+	}
+}
+
+// putShape measures a cell of a column that is, or may turn out to be, a Sequence or Text.
+func (c *sampledColumn) putShape(slot int, cell []byte, kind Kind) {
+	class := c.classes[slot]
+	if class == missing || class == broken || c.value(slot).isNumber() && bytes.IndexByte(cell, ',') < 0 ||
+		!slices.ContainsFunc(cell, func(c byte) bool { return asciiLetters[c] == 0 }) {
+		if c.shapes != nil {
+			c.shapes[slot] = shape{}
+		}
+		return
+	}
+	if c.shapes == nil {
+		c.shapes = make([]shape, len(c.classes))
+	}
+	var s shape
+	if kind != Sequence {
+		s.measureText(cell)
+	}
+	if kind != Text {
+		s.measureList(cell)
+	}
+	c.shapes[slot] = s
+}
+
+// shape returns a row's shape. That of a single word or number is not stored.
+func (c *sampledColumn) shape(row int) shape {
+	switch class := c.classes[row]; {
+	case c.shapes != nil && c.shapes[row] != shape{}:
+		return c.shapes[row]
+	case class == missing:
+		return shape{}
+	case class == whole:
+		return shape{1, 1, hasIntegers}
+	case class == fraction:
+		return shape{1, 1, hasOthers}
+	}
+	return shape{1, 1, hasWords}
+}
+
+// count returns the number of good rows that have a value, and of which is holds.
+func (c *sampledColumn) count(bad []bool, is func(row int, s shape) bool) (n int64) {
+	for row := range bad {
+		if !bad[row] && c.classes[row] != missing && is(row, c.shape(row)) {
+			n++
+		}
+	}
+	return n
+}
+
+func (c *sampledColumn) countWith(bad []bool, t traits) int64 {
+	return c.count(bad, func(_ int, s shape) bool { return s.is(t) })
+}
+
+// inferOrdered returns Sequence or Text if the column is plainly that, and otherwise "".
+func (c *sampledColumn) inferOrdered(bad []bool, filled int64) Kind {
+	if c.shapes == nil {
+		return ""
+	}
+	bracketed := c.count(bad, func(_ int, s shape) bool {
+		return s.is(hasBrackets) && !s.is(hasOthers) && (s.is(hasQuotes) || !s.is(hasWords))
+	})
+	if areStrays(filled-bracketed, bracketed) {
+		return Sequence
+	}
+	// 1 234 and 1,5 are odd numbers. Dates, telephone numbers and the like have
+	// few parts, and nearly always as many.
+	var lengths uint64
+	lists := c.count(bad, func(row int, s shape) bool {
+		if s.is(hasWords | hasOthers) {
+			return false
+		}
+		lengths |= 1 << min(s.items, 63)
+		return s.items > 1 && c.classes[row] == word
+	})
+	others, longest := c.countWith(bad, hasWords|hasOthers), bits.Len64(lengths)-1
+	if 10*lists >= filled && areStrays(others, filled-others) && (longest >= 8 || longest >= 4 && bits.OnesCount64(lengths) >= 3) {
+		return Sequence
+	}
+	if filled >= enoughRows && 2*c.countWith(bad, isSentence) >= filled && 2*int64(c.countDistinct(bad)) > filled {
+		return Text
+	}
+	return ""
+}
+
+// doubtOrdered says if a categorical column might be better read in its parts.
+func (c *sampledColumn) doubtOrdered(bad []bool, filled int64, distinct int) string {
+	switch {
+	case c.shapes == nil || distinct < enoughRows:
+	case 4*c.countWith(bad, hasSeparator|hasSeparator<<1) >= filled:
+		return "is taken as categorical, though it seems to hold lists; --sequence reads their items"
+	case 2*c.countWith(bad, isSentence) >= filled:
+		return "is taken as categorical, as its sentences repeat; --text reads their words"
+	}
+	return ""
+}
+
+// completeOrdered fills in what a Sequence or Text column leaves open.
+func (c *sampledColumn) completeOrdered(column *Column, bad []bool, maxLength int) {
+	column.MaxLength = cmp.Or(maxLength, column.MaxLength, defaultMaxLength)
+	if column.Kind == Text {
+		column.Keep = cmp.Or(column.Keep, KeepFirst)
+		return
+	}
+	column.Keep = cmp.Or(column.Keep, KeepLast)
+	words := c.countWith(bad, hasWords)
+	column.Words = column.Words || words > 0 && !areStrays(words, c.countWith(bad, hasIntegers))
+	if !column.Words || column.Separator != "" {
+		return
+	}
+	// One cell cannot tell whether "Science Fiction" is one item or two.
+	column.Separator = " "
+	split := c.countWith(bad, hasBlanks|hasSeparator*(1<<len(listSeparators)-1))
+	for i, separator := range strings.Split(listSeparators, "") {
+		if n := c.countWith(bad, hasSeparator<<i); n > 0 && 10*n >= split {
+			column.Separator = separator
+			break
+		}
+	}
+}
+
+// lengths returns the ids that the good rows keep, in all, and the number of rows that are cut.
+func (c *sampledColumn) lengths(column Column, bad []bool) (rows, ids, cut int) {
+	for row := range bad {
+		if bad[row] {
+			continue
+		}
+		n := int(c.shape(row).items)
+		if column.Kind == Text {
+			n = int(c.shape(row).tokens)
+		}
+		if rows, ids = rows+1, ids+min(n, column.MaxLength); n > column.MaxLength {
+			cut++
+		}
+	}
+	return rows, ids, cut
+}
+
+func (c *sampledColumn) describeOrdered(column Column, bad []bool) (description, doubt string) {
+	rows, ids, cut := c.lengths(column, bad)
+	if ids == 0 {
+		return "no values", "has no values in the sample"
+	}
+	mean := float64(ids) / float64(rows)
+	switch {
+	case column.Kind == Text:
+		description = fmt.Sprintf("%.1f words and marks a row", mean)
+	case column.Words && column.Separator != " ":
+		description = fmt.Sprintf("words between %q", column.Separator) // the shapes count their parts
+	case column.Words:
+		description = fmt.Sprintf("%.1f words a row", mean)
+	default:
+		description = fmt.Sprintf("%.1f ids a row, unhashed", mean)
+	}
+	if cut > 0 {
+		description += fmt.Sprintf(", %.3g%% cut to the %s %d", 100*float64(cut)/float64(rows), column.Keep, column.MaxLength)
+	}
+	return description, ""
+}
