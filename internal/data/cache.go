@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 )
 
 const (
@@ -14,17 +13,28 @@ const (
 	// gets each label's share to within about 2%.
 	windowChunks = 512
 	chunkValues  = 8192 // about how many ids and numbers a chunk holds
+	lengthBytes  = 4    // before each record
 )
 
-// Cache holds opaque records on disk, in chunks of a fixed number of them.
+// Cache holds opaque records on disk, in chunks of a fixed number of entries.
+// An entry is a record or, after Regroup, all the records of a group.
 // Its files have no names, so they go with the process however it ends.
 // After Finish, any number of goroutines may read it.
 type Cache struct {
-	chunks, index  *os.File // index has the offset at which each chunk starts, and the end
-	toChunks       *bufio.Writer
-	toIndex        *bufio.Writer
-	chunkRecords   int64
-	records, bytes int64
+	chunks, index *os.File // index has the offset at which each chunk starts, and the end
+	size          CacheSize
+
+	// For writing.
+	toChunks, toIndex *bufio.Writer
+	dir               string
+	recordValues      int
+	bytes             int64
+}
+
+// A CacheSize is what it takes, besides its files, to read a finished cache.
+type CacheSize struct {
+	Entries, ChunkEntries, WindowChunks int64
+	Grouped                             bool
 }
 
 // NewCache makes a cache in dir, or in the system's temporary folder, for
@@ -38,12 +48,17 @@ func NewCache(dir string, recordValues int) (*Cache, error) {
 	if err != nil {
 		return nil, errors.Join(err, chunks.Close())
 	}
-	const maxChunkRecords = 256
 	return &Cache{
 		chunks: chunks, toChunks: bufio.NewWriterSize(chunks, 256<<10),
 		index: index, toIndex: bufio.NewWriter(index),
-		chunkRecords: int64(min(max(chunkValues/max(recordValues, 1), 1), maxChunkRecords)),
+		dir: dir, recordValues: recordValues,
+		size: CacheSize{ChunkEntries: chunkEntries(int64(recordValues)), WindowChunks: windowChunks},
 	}, nil
+}
+
+func chunkEntries(entryValues int64) int64 {
+	const most = 256
+	return min(max(chunkValues/max(entryValues, 1), 1), most)
 }
 
 func unnamedFile(dir string) (*os.File, error) {
@@ -66,15 +81,28 @@ func cacheError(err error) error {
 
 // Append adds a copy of record.
 func (c *Cache) Append(record []byte) error {
-	if c.records%c.chunkRecords == 0 {
+	if c.size.Entries%c.size.ChunkEntries == 0 {
 		c.markChunk()
 	}
+	c.size.Entries++
+	c.bytes += lengthBytes + int64(len(record))
+	return writeRecord(c.toChunks, record)
+}
+
+func writeRecord(w *bufio.Writer, record []byte) error {
 	// A bufio.Writer keeps its first error, so the last write reports for all.
-	_, _ = c.toChunks.Write(binary.LittleEndian.AppendUint32(c.toChunks.AvailableBuffer(), uint32(len(record))))
-	_, err := c.toChunks.Write(record)
-	c.records++
-	c.bytes += 4 + int64(len(record))
+	_, _ = w.Write(binary.LittleEndian.AppendUint32(w.AvailableBuffer(), uint32(len(record))))
+	_, err := w.Write(record)
 	return cacheError(err)
+}
+
+// appendRecords cuts up what writeRecord wrote.
+func appendRecords(dst [][]byte, written []byte) [][]byte {
+	for len(written) > 0 {
+		end := lengthBytes + binary.LittleEndian.Uint32(written)
+		dst, written = append(dst, written[lengthBytes:end]), written[end:]
+	}
+	return dst
 }
 
 func (c *Cache) markChunk() {
@@ -87,23 +115,22 @@ func (c *Cache) Finish() error {
 	return cacheError(errors.Join(c.toChunks.Flush(), c.toIndex.Flush()))
 }
 
-// A CacheSize is what it takes, besides its files, to read a finished cache.
-type CacheSize struct{ ChunkRecords, Records int64 }
-
 // Lend returns what Borrow needs in another process. The files stay the cache's.
 func (c *Cache) Lend() (CacheSize, []*os.File) {
-	return CacheSize{c.chunkRecords, c.records}, []*os.File{c.chunks, c.index}
+	return c.size, []*os.File{c.chunks, c.index}
 }
 
 // Borrow returns the cache that was lent, and takes over the files.
 func Borrow(l CacheSize, files []*os.File) *Cache {
-	return &Cache{chunks: files[0], index: files[1], chunkRecords: l.ChunkRecords, records: l.Records}
+	return &Cache{chunks: files[0], index: files[1], size: l}
 }
 
 // Close frees the disk space.
 func (c *Cache) Close() error { return errors.Join(c.chunks.Close(), c.index.Close()) }
 
-func (c *Cache) chunkCount() int64 { return (c.records + c.chunkRecords - 1) / c.chunkRecords }
+func (c *Cache) chunkCount() int64 {
+	return (c.size.Entries + c.size.ChunkEntries - 1) / c.size.ChunkEntries
+}
 
 // InOrder passes use the records as they were added, some at a time. They are valid during the call.
 func (c *Cache) InOrder(use func(records [][]byte) error) error {
@@ -112,7 +139,7 @@ func (c *Cache) InOrder(use func(records [][]byte) error) error {
 		if err := w.load(c, chunk); err != nil {
 			return err
 		}
-		if err := use(w.records); err != nil {
+		if err := use(w.records(c)); err != nil {
 			return err
 		}
 	}
@@ -120,12 +147,12 @@ func (c *Cache) InOrder(use func(records [][]byte) error) error {
 }
 
 // Shuffled is InOrder in the order of one epoch: the chunks are permuted, dealt
-// into windows of equal size, and the records of each window shuffled.
+// into windows of equal size, and the entries of each window shuffled.
 func (c *Cache) Shuffled(seed uint64, epoch int, use func(records [][]byte) error) error {
 	chunkOrder := newDraws(seed, drawChunks).sub(uint64(epoch))
 	recordOrder := newDraws(seed, drawWindow).sub(uint64(epoch))
 	n := c.chunkCount()
-	windows := (n + windowChunks - 1) / windowChunks
+	windows := (n + c.size.WindowChunks - 1) / c.size.WindowChunks
 	var w window
 	var chunks []int64
 	for i := range windows {
@@ -137,11 +164,11 @@ func (c *Cache) Shuffled(seed uint64, epoch int, use func(records [][]byte) erro
 			return err
 		}
 		order := recordOrder.sub(uint64(i))
-		for j := int64(len(w.records)) - 1; j > 0; j-- {
+		for j := int64(len(w.entries)) - 1; j > 0; j-- {
 			k := order.below(j, j+1)
-			w.records[j], w.records[k] = w.records[k], w.records[j]
+			w.entries[j], w.entries[k] = w.entries[k], w.entries[j]
 		}
-		if err := use(w.records); err != nil {
+		if err := use(w.records(c)); err != nil {
 			return err
 		}
 	}
@@ -150,26 +177,43 @@ func (c *Cache) Shuffled(seed uint64, epoch int, use func(records [][]byte) erro
 
 // window holds some chunks in memory.
 type window struct {
-	chunks  [windowChunks][]byte
-	records [][]byte
+	bytes            []byte
+	entries, grouped [][]byte
 }
 
+func (w *window) records(c *Cache) [][]byte {
+	if !c.size.Grouped {
+		return w.entries
+	}
+	w.grouped = w.grouped[:0]
+	for _, group := range w.entries {
+		w.grouped = appendRecords(w.grouped, group)
+	}
+	return w.grouped
+}
+
+// load keeps the chunks in one buffer. With one for each, all would grow to the largest group's size.
 func (w *window) load(c *Cache, chunks ...int64) error {
-	w.records = w.records[:0]
+	var starts, sizes [windowChunks]int64
 	var bounds [16]byte
+	total := 0
 	for i, chunk := range chunks {
 		if _, err := c.index.ReadAt(bounds[:], 8*chunk); err != nil {
 			return cacheError(err)
 		}
-		start, end := binary.LittleEndian.Uint64(bounds[:]), binary.LittleEndian.Uint64(bounds[8:])
-		w.chunks[i] = slices.Grow(w.chunks[i][:0], int(end-start))[:end-start]
-		if _, err := c.chunks.ReadAt(w.chunks[i], int64(start)); err != nil {
+		starts[i] = int64(binary.LittleEndian.Uint64(bounds[:]))
+		sizes[i] = int64(binary.LittleEndian.Uint64(bounds[8:])) - starts[i]
+		total += int(sizes[i])
+	}
+	if cap(w.bytes) < total {
+		w.bytes = make([]byte, total+total/16)
+	}
+	w.entries = w.entries[:0]
+	for i, free := 0, w.bytes; i < len(chunks); i, free = i+1, free[sizes[i]:] {
+		if _, err := c.chunks.ReadAt(free[:sizes[i]], starts[i]); err != nil {
 			return cacheError(err)
 		}
-		for rest := w.chunks[i]; len(rest) > 0; {
-			end := 4 + binary.LittleEndian.Uint32(rest)
-			w.records, rest = append(w.records, rest[4:end]), rest[end:]
-		}
+		w.entries = appendRecords(w.entries, free[:sizes[i]])
 	}
 	return nil
 }

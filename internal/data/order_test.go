@@ -92,7 +92,7 @@ func numbered(t *testing.T, n, recordValues int) *Cache {
 
 func epochOrder(t *testing.T, c *Cache, seed uint64, epoch int) (order []int) {
 	check(t, c.Shuffled(seed, epoch, func(records [][]byte) error {
-		if len(records) > windowChunks*int(c.chunkRecords) {
+		if len(records) > windowChunks*int(c.size.ChunkEntries) {
 			t.Errorf("%d records are in memory at once", len(records))
 		}
 		for _, r := range records {

@@ -263,7 +263,11 @@ func TestEachFormatGivesItsBatch(t *testing.T) {
 	} {
 		s := open(t, Config{Train: c.paths})
 		spec := s.Encoder.Spec()
-		if got := fmt.Sprint(spec.Task, " ", spec.Columns, " ", everything(t, s)); got != c.want+"\n" {
+		var columns []string
+		for _, column := range spec.Columns {
+			columns = append(columns, fmt.Sprintf("{%s %s %d}", column.Name, column.Kind, column.Width))
+		}
+		if got := fmt.Sprint(spec.Task, " ", columns, " ", everything(t, s)); got != c.want+"\n" {
 			t.Errorf("got  %swant %s", got, c.want)
 		}
 		if everything(t, open(t, Config{Train: c.paths, Spec: spec, Format: s.Format})) != everything(t, s) {

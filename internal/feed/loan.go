@@ -10,19 +10,22 @@ import (
 // A Loan lets another process stream a Set's training records, in the same
 // order and with no first pass. It survives JSON.
 type Loan struct {
-	Encoder *feature.Encoder
-	Seed    uint64
-	Cache   *data.CacheSize // nil without shuffling, which needs the rest
+	Encoder  *feature.Encoder
+	Seed     uint64
+	Compared feature.Compared
+	Records  int64
+	Cache    *data.CacheSize // nil without shuffling, which needs the rest
 
-	Paths                     []string
-	Format                    data.Format
-	Split                     data.Split
-	SkipBadRows, ValidSkipped int
+	Paths       []string
+	Format      data.Format
+	Split       data.Split
+	SkipBadRows int
+	ValidFlaws  Flaws
 }
 
 // Lend returns a loan, and the open files that go with it. They stay the set's.
 func (s *Set) Lend() (Loan, []*os.File) {
-	l := Loan{Encoder: s.Encoder, Seed: s.config.Seed, ValidSkipped: s.validSkipped}
+	l := Loan{Encoder: s.Encoder, Seed: s.config.Seed, Compared: s.config.Hints.Compared, Records: s.TrainRecords, ValidFlaws: s.validFlaws}
 	if s.train != nil {
 		size, files := s.train.Lend()
 		l.Cache = &size
@@ -38,9 +41,10 @@ func (s *Set) Lend() (Loan, []*os.File) {
 
 // Borrow returns a set that has only training records. It takes over the files.
 func Borrow(l Loan, files []*os.File, threads int) (*Set, error) {
-	s := &Set{Encoder: l.Encoder, config: Config{Seed: l.Seed, SkipBadRows: l.SkipBadRows}, split: l.Split, validSkipped: l.ValidSkipped}
+	c := Config{Seed: l.Seed, SkipBadRows: l.SkipBadRows, Hints: feature.Hints{Compared: l.Compared}}
+	s := &Set{Encoder: l.Encoder, TrainRecords: l.Records, config: c, split: l.Split, validFlaws: l.ValidFlaws}
 	if l.Cache != nil {
-		s.train, s.TrainRecords = data.Borrow(*l.Cache, files), l.Cache.Records
+		s.train = data.Borrow(*l.Cache, files)
 		return s, nil
 	}
 	opened, err := data.Open(l.Paths, l.Format)

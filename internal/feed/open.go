@@ -61,7 +61,6 @@ func (o *opener) open(ctx context.Context) (err error) {
 	}
 	o.Encoder, o.Format, o.Descriptions = fit.Encoder, o.files.Format(), fit.Descriptions
 	o.Warnings = slices.Concat(o.files.Notes, fit.Warnings)
-	o.chooseSplit(fit.Records, sawAll)
 	if o.source, err = newSource(o.files, o.Encoder, feature.Training, c.Threads); err != nil {
 		return err
 	}
@@ -77,12 +76,15 @@ func (o *opener) open(ctx context.Context) (err error) {
 	if err := o.encodeValid(ctx, &bad); err != nil {
 		return err
 	}
-	if sawAll || o.holdout.Millionths > 0 {
-		if err := o.encodeTrain(ctx, &bad, sawAll); err != nil {
-			return err
-		}
+	if o.grouped() {
+		err = o.encodeGroups(ctx, &bad)
+	} else if o.chooseSplit(fit.Records, sawAll); sawAll || o.holdout.Millionths > 0 {
+		err = o.encodeTrain(ctx, &bad, sawAll)
 	}
-	if bad.first != nil {
+	if err != nil {
+		return err
+	}
+	if o.saw(bad.Flaws); bad.first != nil {
 		o.Warnings = append(o.Warnings, "skipping bad rows, such as "+bad.first.Error())
 	}
 	return o.valid.Finish()
@@ -211,20 +213,31 @@ func (o *opener) encodeValid(ctx context.Context, bad *budget) error {
 	if err != nil {
 		return err
 	}
+	groups := newCensus(o.Encoder, true)
 	err = src.pass(ctx, bad, visitor{
-		row: func(record []byte, _ *data.Header, _ *data.Row) error {
+		row: func(record []byte, h *data.Header, row *data.Row) error {
 			if record == nil {
 				return nil
 			}
-			o.ValidRecords++
+			if o.ValidRecords++; o.grouped() {
+				if _, err := groups.add(record, h, row); err != nil {
+					return err
+				}
+			}
 			return o.valid.Append(record)
 		},
 		block: func(*data.Block) error { return nil },
 	})
-	if o.validSkipped = bad.spent; err == nil && o.ValidRecords == 0 {
+	o.validFlaws, o.ValidGroups = bad.Flaws, int64(len(groups.sizes))
+	switch {
+	case err != nil:
+		return err
+	case o.ValidRecords == 0:
 		return noRecords(c.Valid, bad)
+	case o.grouped() && groups.mixed == 0:
+		return o.noPairs(c.Valid)
 	}
-	return err
+	return nil
 }
 
 // encodeTrain is the second pass. It stops after the last record that can be held out, unless sawAll.
@@ -253,7 +266,6 @@ func (o *opener) encodeTrain(ctx context.Context, bad *budget, sawAll bool) erro
 			return nil
 		},
 	})
-	o.sawSkipped(int64(bad.spent - o.validSkipped))
 	switch {
 	case err != nil:
 		return err

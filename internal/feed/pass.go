@@ -9,16 +9,23 @@ import (
 	"github.com/gradmesh/gradmesh/internal/feature"
 )
 
-// budget counts the bad rows of one pass against those allowed.
+// Flaws counts what could not be used as it stood.
+type Flaws struct {
+	Skipped int   // bad rows
+	Cut     int64 // cells that were over their column's max_length
+}
+
+// budget counts the flaws of one pass, and its bad rows against those allowed.
 type budget struct {
-	allowed, spent int
-	first          error
+	Flaws
+	allowed int
+	first   error
 }
 
 // spend allows one more bad row, or returns its error with file and line.
 func (b *budget) spend(h *data.Header, row *data.Row, cause error) error {
-	if b.spent > 0 && b.spent < b.allowed {
-		b.spent++
+	if b.Skipped > 0 && b.Skipped < b.allowed {
+		b.Skipped++
 		return nil
 	}
 	separator := ": "
@@ -29,10 +36,10 @@ func (b *budget) spend(h *data.Header, row *data.Row, cause error) error {
 	switch {
 	case b.allowed == 0:
 		return fmt.Errorf("%w; --skip-bad-rows N skips up to N bad rows", err)
-	case b.spent == b.allowed:
+	case b.Skipped == b.allowed:
 		return fmt.Errorf("%w; that is one bad row more than --skip-bad-rows %d allows", err, b.allowed)
 	}
-	b.spent, b.first = 1, err
+	b.Skipped, b.first = 1, err
 	return nil
 }
 
@@ -103,6 +110,7 @@ func (s *source) pass(ctx context.Context, bad *budget, v visitor) error {
 					err = v.row(nil, b.Header, row)
 				}
 			} else if end > start {
+				bad.Cut += int64(s.encoder.Cut(out.bytes[start:end]))
 				err = v.row(out.bytes[start:end], b.Header, row)
 			}
 			if err != nil {

@@ -50,7 +50,7 @@ func Read(ctx context.Context, paths []string, f data.Format, e *feature.Encoder
 	}
 	s := newStream(ctx, e, o.Batch, func(ctx context.Context, b *batcher) error {
 		bad, blank := budget{allowed: o.SkipBadRows}, e.AppendBlank(nil)
-		defer func() { b.stream.skipped = bad.spent }()
+		defer func() { b.stream.flaws = bad.Flaws }()
 		return src.pass(ctx, &bad, visitor{
 			row: func(record []byte, h *data.Header, row *data.Row) error {
 				if record == nil && o.Labels {
@@ -84,4 +84,7 @@ func (s *Stream) KeptNames() []string { return s.keptNames }
 func (s *Stream) Kept() [][]string { return s.current.kept }
 
 // Skipped returns the number of bad rows that Read skipped. Call it once Next has returned an error.
-func (s *Stream) Skipped() int { return s.skipped }
+func (s *Stream) Skipped() int { return s.flaws.Skipped }
+
+// Cut returns the number of cells that Read cut, likewise.
+func (s *Stream) Cut() int64 { return s.flaws.Cut }

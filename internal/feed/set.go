@@ -5,7 +5,7 @@ package feed
 import (
 	"context"
 	"errors"
-	"sync/atomic"
+	"sync"
 
 	"github.com/gradmesh/gradmesh/internal/data"
 	"github.com/gradmesh/gradmesh/internal/feature"
@@ -39,16 +39,54 @@ type Set struct {
 	Estimated    bool  // TrainRecords comes from the files' sizes, so no result may depend on it
 	ValidRecords int64 // 0 if there is no validation
 
+	// These are 0 unless groups are kept whole. TrainGroups is 0 too if Estimated.
+	TrainGroups, ValidGroups int64
+	GroupSize                float64 // the mean number of records, in the training groups that Open read
+
 	config       Config
 	source       *source
-	split        data.Split
+	split        data.Split  // of the groups, if they are kept whole
 	train, valid *data.Cache // train is nil without shuffling
-	validSkipped int
-	trainSkipped atomic.Int64
+	validFlaws   Flaws
+
+	mu    sync.Mutex // guards flaws
+	flaws Flaws
+}
+
+// grouped reports whether groups are kept whole, in the hold-out and in training batches.
+func (s *Set) grouped() bool {
+	return s.Encoder.Spec().Task == feature.Ranking && s.config.Hints.Compared == feature.InGroups
 }
 
 // Skipped returns the number of bad rows skipped. Without shuffling it is final once an epoch has ended.
-func (s *Set) Skipped() int { return s.validSkipped + int(s.trainSkipped.Load()) }
+func (s *Set) Skipped() int { return s.knownFlaws().Skipped }
+
+// Cut returns the number of cells that were cut to their column's max_length, likewise.
+func (s *Set) Cut() int64 { return s.knownFlaws().Cut }
+
+func (s *Set) knownFlaws() Flaws {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.flaws
+}
+
+// trainBudget is for a pass over the training files, which goes on from the validation files' counts.
+func (s *Set) trainBudget() budget { return budget{allowed: s.config.SkipBadRows, Flaws: s.validFlaws} }
+
+// saw keeps the highest counts of any pass.
+func (s *Set) saw(f Flaws) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.flaws = Flaws{max(s.flaws.Skipped, f.Skipped), max(s.flaws.Cut, f.Cut)}
+}
+
+// Steps returns how many batches an epoch has. With whole groups it is a guess,
+// though one that depends on the records alone unless they are Estimated.
+func (s *Set) Steps(batch int) int64 {
+	// A batch runs over by about half a group.
+	size := int64(max(float64(batch)+float64(s.GroupSize/2), s.GroupSize))
+	return (s.TrainRecords + size - 1) / size
+}
 
 // Train streams one epoch.
 func (s *Set) Train(ctx context.Context, epoch, batch int) *Stream {
@@ -59,36 +97,41 @@ func (s *Set) Train(ctx context.Context, epoch, batch int) *Stream {
 // leave out those that are not in part(n).
 func (s *Set) TrainPart(ctx context.Context, epoch, batch int, part func(n int) (first, end int)) *Stream {
 	return newStream(ctx, s.Encoder, batch, func(ctx context.Context, b *batcher) error {
-		if s.train != nil {
+		switch {
+		case s.train != nil && s.grouped():
+			return s.train.Shuffled(s.config.Seed, epoch, b.each(b.addGrouped))
+		case s.train != nil:
 			return s.train.Shuffled(s.config.Seed, epoch, b.addParts(s.TrainRecords, part))
 		}
-		bad, number := budget{allowed: s.config.SkipBadRows, spent: s.validSkipped}, int64(-1)
+		bad, number, add := s.trainBudget(), int64(-1), b.add
+		var groups *census
+		if s.grouped() {
+			groups, add = newCensus(s.Encoder, false), b.addGrouped
+		}
 		return s.source.pass(ctx, &bad, visitor{
-			row: func(record []byte, _ *data.Header, _ *data.Row) error {
+			row: func(record []byte, h *data.Header, row *data.Row) (err error) {
 				if record == nil {
-					s.sawSkipped(int64(bad.spent - s.validSkipped))
 					return nil
 				}
-				if number++; s.split.Holds(number) {
-					return nil
+				if number++; groups != nil {
+					number, err = groups.add(record, h, row)
 				}
-				return b.add(record)
+				if err != nil || s.split.Holds(number) {
+					return err
+				}
+				return add(record)
 			},
-			block: func(*data.Block) error { return b.flush() },
+			block: func(*data.Block) error {
+				s.saw(bad.Flaws)
+				return b.flush()
+			},
 		})
 	})
 }
 
-// sawSkipped keeps the highest count of any pass over the training files.
-func (s *Set) sawSkipped(n int64) {
-	for old := s.trainSkipped.Load(); n > old && !s.trainSkipped.CompareAndSwap(old, n); {
-		old = s.trainSkipped.Load()
-	}
-}
-
 // Valid streams the validation records, in the order of their files.
 func (s *Set) Valid(ctx context.Context, batch int) *Stream {
-	return newStream(ctx, s.Encoder, batch, func(_ context.Context, b *batcher) error { return s.valid.InOrder(b.addAll) })
+	return newStream(ctx, s.Encoder, batch, func(_ context.Context, b *batcher) error { return s.valid.InOrder(b.each(b.add)) })
 }
 
 // Close frees the cache. Close the streams first.

@@ -18,8 +18,8 @@ type Stream struct {
 	keptNames   []string
 
 	// Set before ready is closed.
-	err     error
-	skipped int
+	err   error
+	flaws Flaws
 }
 
 // item is a batch with what Read adds to it.
@@ -37,6 +37,7 @@ type batcher struct {
 	size    int
 	item    *item    // being filled
 	queue   [][]byte // records that belong in item and are not gathered yet
+	group   uint64   // of the last record that addGrouped took
 }
 
 // newStream runs produce on a goroutine of its own.
@@ -84,6 +85,16 @@ func (b *batcher) add(record []byte) error {
 	return b.send()
 }
 
+// addGrouped is add for batches that end only where a group does.
+func (b *batcher) addGrouped(record []byte) (err error) {
+	group := b.encoder.Group(record)
+	if group != b.group && b.item.batch.N+len(b.queue) >= b.size {
+		err = b.send()
+	}
+	b.group, b.queue = group, append(b.queue, record)
+	return err
+}
+
 func (b *batcher) send() error {
 	if err := b.flush(); err != nil {
 		return err
@@ -98,16 +109,19 @@ func (b *batcher) flush() error {
 	return err
 }
 
-func (b *batcher) addAll(records [][]byte) error {
-	for _, record := range records {
-		if err := b.add(record); err != nil {
-			return err
+// each returns a function that takes records which are valid only during its call.
+func (b *batcher) each(add func(record []byte) error) func(records [][]byte) error {
+	return func(records [][]byte) error {
+		for _, record := range records {
+			if err := add(record); err != nil {
+				return err
+			}
 		}
+		return b.flush()
 	}
-	return b.flush()
 }
 
-// addParts returns a function like addAll that gathers only a part of each
+// addParts returns a function like that of each, which gathers only a part of each
 // batch. The last batch's part depends on its size, so it needs the records' count.
 func (b *batcher) addParts(left int64, part func(n int) (first, end int)) func(records [][]byte) error {
 	seen := 0 // of the batch
@@ -132,7 +146,7 @@ func (b *batcher) addParts(left int64, part func(n int) (first, end int)) func(r
 }
 
 // Next returns the next batch, which is valid until the next call, or io.EOF.
-// Every batch but the last is full.
+// Every batch but the last is full, or overfull to hold whole groups.
 func (s *Stream) Next() (*feature.Batch, error) {
 	if s.current != nil {
 		s.free <- s.current

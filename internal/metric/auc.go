@@ -6,7 +6,7 @@ import (
 	"slices"
 )
 
-// maxTies bounds the distinct scores that a ranking tells apart. Past it, it
+// maxTies bounds the distinct scores that a roc tells apart. Past it, it
 // drops their last bits, so that close scores tie.
 const maxTies = 1 << 19
 
@@ -16,13 +16,13 @@ type tie struct {
 	positive, negative float64
 }
 
-// A ranking gathers the area under the ROC curve.
-type ranking struct {
+// A roc gathers the area under the ROC curve.
+type roc struct {
 	ties    []tie
 	dropped uint32 // a mask of the scores' last bits
 }
 
-func (r *ranking) add(score float32, positive bool, weight float64) {
+func (r *roc) add(score float32, positive bool, weight float64) {
 	t := tie{score: math.Float32bits(score) | 1<<31, negative: weight}
 	if score < 0 {
 		t.score = ^t.score
@@ -35,7 +35,7 @@ func (r *ranking) add(score float32, positive bool, weight float64) {
 	}
 }
 
-func (r *ranking) merge() {
+func (r *roc) merge() {
 	// Ordered in full, so that the sums do not depend on the sort's algorithm.
 	slices.SortFunc(r.ties, func(a, b tie) int {
 		if a.score != b.score {
@@ -63,7 +63,7 @@ func (r *ranking) merge() {
 
 // auc returns the chance that a positive outscores a negative, with a tie
 // counting half; NaN without both.
-func (r *ranking) auc() float64 {
+func (r *roc) auc() float64 {
 	r.merge()
 	var area, positive, negative float64
 	for _, t := range r.ties {

@@ -1,13 +1,16 @@
-// Package metric measures a model's scores against labels, in bounded memory.
-// Early stopping reads these numbers, so they are the same on every machine.
+// Package metric measures a model's scores against labels, in bounded memory
+// unless rows are compared within groups. Early stopping reads these numbers, so
+// they are the same on every machine.
 package metric
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
 	"github.com/gradmesh/gradmesh/internal/feature"
 	"github.com/gradmesh/gradmesh/internal/kernel"
+	"github.com/gradmesh/gradmesh/internal/nn"
 )
 
 // A Report holds the metrics of a task, weighted by the examples' weights.
@@ -38,66 +41,109 @@ func (r Report) Loss() float64 {
 	return math.NaN()
 }
 
-// A Meter gathers a Report.
+// A Meter gathers a Report. How rows are divided among batches does not matter.
 type Meter struct {
 	task     feature.Task
+	ranking  nn.Ranking
 	examples int64
 	// Weighted sums.
 	weight, loss, right, predicted, positive float64
-	ranks                                    ranking
+	roc                                      roc
+	groups                                   *groupRows // nil unless rows are compared within groups
+	towers                                   towers
 }
 
 // New returns an empty meter.
-func New(task feature.Task) *Meter { return &Meter{task: task} }
+func New(spec feature.Spec, ranking nn.Ranking) *Meter {
+	m := &Meter{task: spec.Task, ranking: ranking}
+	if WithinGroups(spec, ranking) {
+		m.groups = new(groupRows)
+	}
+	return m
+}
 
-// Add takes a batch's scores: log-odds, a logit for each class, or values.
-func (m *Meter) Add(scores, labels, weights []float32) {
-	for i, label := range labels {
-		width := len(scores) / len(labels)
-		z, y, w := scores[i*width:][:width], float64(label), float64(weights[i])
-		var loss float64
-		var right bool
-		switch m.task {
-		case feature.Binary:
-			s := float64(z[0])
-			loss = max(s, 0) - float64(s*y) + kernel.Log64(1+kernel.Exp64(-math.Abs(s)))
-			right = (s > 0) == (y == 1)
+// WithinGroups reports whether a task's metrics compare the rows of each group.
+func WithinGroups(spec feature.Spec, ranking nn.Ranking) bool {
+	return spec.Group != "" && spec.Label != "" && spec.Task != feature.Multiclass && ranking != nn.Pairs
+}
+
+// Add takes a batch's scores: log-odds, a logit for each class, values, or the vectors of two towers.
+func (m *Meter) Add(scores []float32, b *feature.Batch) {
+	for i, label := range b.Labels {
+		width := len(scores) / len(b.Labels)
+		z, y, w := scores[i*width:][:width], float64(label), float64(b.Weights[i])
+		s := float64(z[0])
+		var loss, right float64
+		switch {
+		case m.task == feature.Binary:
+			loss, right = logistic(s, y), count((s > 0) == (y == 1))
 			m.predicted += w / (1 + kernel.Exp64(-s))
 			m.positive += float64(w * y)
-			m.ranks.add(z[0], y == 1, w)
-		case feature.Multiclass:
+			m.roc.add(z[0], y == 1, w)
+		case m.task == feature.Multiclass:
 			top, sum := slices.Max(z), 0.0
 			for _, v := range z {
 				sum += kernel.Exp64(float64(v) - float64(top))
 			}
 			loss = kernel.Log64(sum) + (float64(top) - float64(z[int(label)]))
-			right = slices.Index(z, top) == int(label)
-		case feature.Regression:
-			loss = (float64(z[0]) - y) * (float64(z[0]) - y)
+			right = count(slices.Index(z, top) == int(label))
+		case m.task == feature.Regression:
+			loss = (s - y) * (s - y)
+		case m.ranking == nn.Pairs:
+			loss, right = logistic(s, y), float64(1+cmp.Compare(s*(y-0.5), 0))/2
+		case m.ranking == nn.Towers:
+			m.towers.add(z, label, b.Weights[i])
+			s = float64(kernel.Dot(z[:width/2], z[width/2:]))
 		}
-		if right {
-			m.right += w
+		if m.groups != nil && w > 0 {
+			m.groups.add(row{b.Groups[i], float32(s), label, b.Weights[i]})
 		}
-		m.examples, m.weight, m.loss = m.examples+1, m.weight+w, m.loss+float64(w*loss)
+		m.examples, m.weight, m.loss, m.right = m.examples+1, m.weight+w, m.loss+float64(w*loss), m.right+float64(w*right)
 	}
 }
 
-// Report returns the metrics so far.
-func (m *Meter) Report() Report {
+func logistic(s, y float64) float64 {
+	return max(s, 0) - float64(s*y) + kernel.Log64(1+kernel.Exp64(-math.Abs(s)))
+}
+
+func count(is bool) float64 {
+	if is {
+		return 1
+	}
+	return 0
+}
+
+// Report returns the metrics, once every batch has been added.
+func (m *Meter) Report() (Report, error) {
 	r := Report{Examples: m.examples}
 	if m.weight == 0 {
-		return r
+		return r, nil
 	}
-	if m.task == feature.Regression {
+	switch {
+	case m.task == feature.Regression:
 		r.RMSE = new(math.Sqrt(m.loss / m.weight))
-		return r
+	case m.ranking == nn.Towers:
+		if m.towers.judge(); m.towers.groups > 0 {
+			r.LogLoss, r.Accuracy = new(m.towers.loss/m.weight), m.towers.first.value()
+		}
+		if m.groups == nil {
+			m.towers.report(&r)
+		}
+	case m.ranking != nn.Groups:
+		r.LogLoss, r.Accuracy = new(m.loss/m.weight), new(m.right/m.weight)
 	}
-	r.LogLoss, r.Accuracy = new(m.loss/m.weight), new(m.right/m.weight)
 	if m.positive > 0 {
 		r.Calibration = new(m.predicted / m.positive)
 	}
-	if auc := m.ranks.auc(); !math.IsNaN(auc) {
+	if auc := m.roc.auc(); !math.IsNaN(auc) {
 		r.AUC = &auc
 	}
-	return r
+	if m.groups == nil {
+		return r, nil
+	}
+	orders, loss, err := m.groups.judge(m.ranking == nn.Groups)
+	if orders.report(&r); m.ranking == nn.Groups && r.GroupAUC != nil {
+		r.LogLoss = new(loss / m.weight)
+	}
+	return r, err
 }

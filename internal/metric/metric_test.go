@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/gradmesh/gradmesh/internal/feature"
+	"github.com/gradmesh/gradmesh/internal/nn"
 )
 
 func want(t *testing.T, name string, got *float64, value, within float64) {
@@ -18,9 +19,10 @@ func want(t *testing.T, name string, got *float64, value, within float64) {
 }
 
 func report(task feature.Task, scores, labels, weights []float32) Report {
-	m := New(task)
-	m.Add(scores, labels, weights)
-	return m.Report()
+	m := New(feature.Spec{Task: task}, nn.NotRanking)
+	m.Add(scores, &feature.Batch{Labels: labels, Weights: weights})
+	r, _ := m.Report() // only groups can make it fail
+	return r
 }
 
 // The values are scikit-learn's, with sample_weight.
@@ -49,7 +51,7 @@ func TestUndefinedMetricsAreLeftOut(t *testing.T) {
 func TestAUCCountsPairs(t *testing.T) {
 	for seed := range uint64(20) {
 		r := rand.New(rand.NewPCG(seed, 0))
-		var ranks ranking
+		var ranks roc
 		var scores [2][]float32
 		for i := range 60 {
 			s := float32(r.IntN(9)-4) * float32(1-2*r.IntN(2)) // with ties, and zeros of both signs
@@ -73,7 +75,7 @@ func TestAUCCountsPairs(t *testing.T) {
 func TestAUCStaysSmallAndCloseOnManyScores(t *testing.T) {
 	// Every second score is a positive's, and those are shifted up by a quarter.
 	const n = 3 * maxTies
-	var ranks ranking
+	var ranks roc
 	for i := range n {
 		ranks.add(float32(i)/n+0.25*float32(i%2), i%2 == 1, 1)
 		if len(ranks.ties) > 2*maxTies {

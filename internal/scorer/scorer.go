@@ -14,6 +14,7 @@ import (
 	"github.com/gradmesh/gradmesh/internal/feed"
 	"github.com/gradmesh/gradmesh/internal/kernel"
 	"github.com/gradmesh/gradmesh/internal/metric"
+	"github.com/gradmesh/gradmesh/internal/nn"
 )
 
 // Batch is a good number of examples to score at once. No score depends on it.
@@ -50,17 +51,15 @@ func Width(spec feature.Spec) int {
 	return 1
 }
 
-// score returns log-odds, logits, or values in the label's unit.
+// score returns log-odds, logits, values in the label's unit, or the vectors of two towers.
 func (s *Scorer) score(ctx context.Context, b *feature.Batch) ([]float32, error) {
-	n := b.N * Width(s.encoder.Spec())
+	n := b.N * s.engine.Graph().Outputs()
 	s.scores = slices.Grow(s.scores[:0], n)[:n]
 	if err := s.engine.Score(ctx, s.scores, b); err != nil {
 		return nil, err
 	}
-	for _, z := range s.scores {
-		if z-z != 0 {
-			return nil, ErrOverflow
-		}
+	if err := finite(s.scores); err != nil {
+		return nil, err
 	}
 	if stats := s.encoder.Labels(); s.encoder.Spec().Task == feature.Regression {
 		for i, z := range s.scores {
@@ -73,29 +72,48 @@ func (s *Scorer) score(ctx context.Context, b *feature.Batch) ([]float32, error)
 // ErrOverflow reports a score that is NaN or infinite.
 var ErrOverflow = errors.New("a score is not finite: the model's values or an example's are too large")
 
+func finite(scores []float32) error {
+	for _, z := range scores {
+		if z-z != 0 {
+			return ErrOverflow
+		}
+	}
+	return nil
+}
+
 // Predict returns, for each example, the positive class's probability, every
-// class's probability, or the value. They are valid until the next call.
+// class's probability, the value, the score, or the probability that a pair's
+// first item is better. They are valid until the next call.
 func (s *Scorer) Predict(ctx context.Context, b *feature.Batch) ([]float32, error) {
 	scores, err := s.score(ctx, b)
-	switch spec := s.encoder.Spec(); spec.Task {
-	case feature.Binary:
+	if err != nil {
+		return nil, err
+	}
+	switch spec, graph := s.encoder.Spec(), s.engine.Graph(); {
+	case spec.Task == feature.Binary || graph.Ranking == nn.Pairs:
 		kernel.Sigmoid.Apply(scores, scores)
-	case feature.Multiclass:
+	case graph.Ranking == nn.Towers:
+		dim := graph.Outputs() / 2
+		for i := range b.N {
+			scores[i] = kernel.Dot(scores[2*i*dim:][:dim], scores[(2*i+1)*dim:][:dim])
+		}
+		return scores[:b.N], finite(scores[:b.N])
+	case spec.Task == feature.Multiclass:
 		for z := range slices.Chunk(scores, len(spec.Classes)) {
 			kernel.Softmax(z, z)
 		}
 	}
-	return scores, err
+	return scores, nil
 }
 
 // Evaluate measures the model on a stream, and closes it.
 func (s *Scorer) Evaluate(ctx context.Context, stream *feed.Stream) (metric.Report, error) {
 	defer stream.Close()
-	meter := metric.New(s.encoder.Spec().Task)
+	meter := metric.New(s.encoder.Spec(), s.engine.Graph().Ranking)
 	for {
 		b, err := stream.Next()
 		if errors.Is(err, io.EOF) {
-			return meter.Report(), nil
+			return s.report(meter)
 		} else if err != nil {
 			return metric.Report{}, err
 		}
@@ -103,8 +121,23 @@ func (s *Scorer) Evaluate(ctx context.Context, stream *feed.Stream) (metric.Repo
 		if err != nil {
 			return metric.Report{}, err
 		}
-		meter.Add(scores, b.Labels, b.Weights)
+		meter.Add(scores, b)
 	}
+}
+
+// report refuses data that says nothing about a ranking model.
+func (s *Scorer) report(meter *metric.Meter) (metric.Report, error) {
+	r, err := meter.Report()
+	switch spec, ranking := s.encoder.Spec(), s.engine.Graph().Ranking; {
+	case err != nil || r.Examples == 0:
+	case r.LogLoss != nil && *r.LogLoss-*r.LogLoss != 0:
+		err = ErrOverflow // of a dot product
+	case r.LogLoss == nil && ranking == nn.Groups:
+		err = feed.NoPairs(spec)
+	case r.LogLoss == nil && ranking == nn.Towers:
+		err = errors.New("no row has a label and a weight above 0, so there is no item to find")
+	}
+	return r, err
 }
 
 // Likeliest returns the index of the first class with the highest probability.

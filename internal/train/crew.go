@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/gradmesh/gradmesh"
+	"github.com/gradmesh/gradmesh/internal/feed"
 	"github.com/gradmesh/gradmesh/internal/job"
 )
 
@@ -54,11 +55,13 @@ func (c *crew) total() (t tally) {
 	return t
 }
 
-func (c *crew) skipped() (most int) {
+// flaws returns the counts of whoever has read the most of the files: the parent, or a child that streams them.
+func (c *crew) flaws(parent *feed.Set) (skipped int, cut int64) {
+	skipped, cut = parent.Skipped(), parent.Cut()
 	for _, m := range c.members {
-		most = max(most, m.last.Skipped)
+		skipped = max(skipped, m.last.Skipped)
 	}
-	return most
+	return skipped, cut
 }
 
 // run has the order carried out and settled, and calls progress meanwhile.

@@ -29,7 +29,7 @@ type run struct {
 
 	at           scorer.Position
 	epochRecords int64 // an estimate while epochSteps is zero
-	epochSteps   int64
+	epochSteps   int64 // only sets when to validate; whole groups make it vary
 	validated    tally // the crew's total at the last validation
 	plateau      plateau
 	summary      monitor.Summary
@@ -58,7 +58,8 @@ func fit(outer context.Context, j *job.Job, graph *nn.Graph, set *feed.Set, o Op
 		return nil, cmp.Or(outer.Err(), site.name(context.Cause(ctx)))
 	}
 	s := &r.summary
-	s.Out, s.Spec, s.Skipped = o.Out, set.Encoder.Spec(), r.crew.skipped()
+	s.Out, s.Spec = o.Out, set.Encoder.Spec()
+	s.Skipped, s.Cut = r.crew.flaws(set)
 	s.Steps, s.Examples, s.Elapsed = r.at.Step, r.at.Examples, time.Since(began)
 	if s.Status, err = site.finish(outer); err != nil {
 		o.Console.Warn("after the model was saved: " + err.Error())
@@ -80,7 +81,7 @@ func explain(err error) error {
 func (r *run) train(ctx context.Context) (err error) {
 	t := &r.job.Training
 	if !r.set.Estimated {
-		r.epochSteps = (r.set.TrainRecords + int64(*t.Batch) - 1) / int64(*t.Batch)
+		r.epochSteps = r.set.Steps(*t.Batch)
 	}
 	for epoch := 0; epoch < *t.Epochs && err == nil; epoch++ {
 		r.at.Epoch = epoch
@@ -153,6 +154,9 @@ func (r *run) validate(ctx context.Context, records int64) error {
 			}
 			if report.LogLoss == nil && report.RMSE == nil {
 				return errors.New("every validation row has weight 0")
+			}
+			if report.Groups > 0 && report.GroupAUC == nil && !r.plateau.seen {
+				r.console.Warn("no group of the validation rows has two different labels, so there are no metrics within groups")
 			}
 			v.Report, v.Best = &report, r.plateau.observe(report.Loss())
 		}

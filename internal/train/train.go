@@ -19,6 +19,7 @@ import (
 	"github.com/gradmesh/gradmesh/internal/feed"
 	"github.com/gradmesh/gradmesh/internal/job"
 	"github.com/gradmesh/gradmesh/internal/kernel"
+	"github.com/gradmesh/gradmesh/internal/metric"
 	"github.com/gradmesh/gradmesh/internal/monitor"
 	"github.com/gradmesh/gradmesh/internal/nn"
 	"github.com/gradmesh/gradmesh/internal/scorer"
@@ -122,7 +123,7 @@ func prepare(ctx context.Context, j *job.Job, o Options, cacheDir string) (*feed
 	set, err := feed.Open(ctx, feed.Config{
 		Train: d.Train, Valid: d.Valid, Holdout: d.Holdout, Shuffle: d.Shuffle == nil || *d.Shuffle,
 		SkipBadRows: d.SkipBadRows, Format: d.Format, Spec: f.Spec,
-		Hints: feature.Hints{Categorical: f.Categorical, Numeric: f.Numeric, Ignore: f.Ignore},
+		Hints: j.Hints(),
 		Seed:  j.Training.Seed, Threads: o.Threads, CacheDir: cacheDir, Progress: o.Console.Reading,
 	})
 	if err != nil {
@@ -147,7 +148,7 @@ func resolve(ctx context.Context, j *job.Job, set *feed.Set, o Options) (*nn.Gra
 	if l := set.Encoder.Labels(); spec.Task == feature.Regression && math.Abs(l.Mean) > l.Deviation*(1<<18) {
 		return nil, fmt.Errorf("the labels lie near %g and differ too little for 32-bit numbers; subtract a constant from them", l.Mean)
 	}
-	facts := job.Facts{Spec: spec, Validating: set.ValidRecords > 0}
+	facts := job.Facts{Spec: spec, Validating: set.ValidRecords > 0, GroupSize: set.GroupSize}
 	if !set.Estimated {
 		facts.Records = set.TrainRecords
 	}
@@ -167,14 +168,17 @@ func resolve(ctx context.Context, j *job.Job, set *feed.Set, o Options) (*nn.Gra
 		return nil, err
 	}
 	o.Console.Plan(j, preset, set)
+	if spec.Group != "" && !metric.WithinGroups(spec, graph.Ranking) {
+		o.Console.Warn(fmt.Sprintf("the group column %q has no effect: rows are compared only if each has one score and a label", spec.Group))
+	}
 	return graph, nil
 }
 
-// bagSize returns the mean number of ids in the bags of the first examples.
+// bagSize returns the mean number of ids in the bags and sequences of the first examples.
 func bagSize(ctx context.Context, set *feed.Set) (size float64, err error) {
 	var b *feature.Batch
 	for i, c := range set.Encoder.Spec().Columns {
-		if c.Kind != feature.Bag {
+		if !c.Kind.Ragged() {
 			continue
 		}
 		if b == nil {
