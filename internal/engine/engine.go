@@ -4,76 +4,68 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math/bits"
-	"sync/atomic"
+	"slices"
 	"time"
 
 	"github.com/gradmesh/gradmesh"
-	"github.com/gradmesh/gradmesh/internal/device"
-	"github.com/gradmesh/gradmesh/internal/device/cpu"
 	"github.com/gradmesh/gradmesh/internal/feature"
 	"github.com/gradmesh/gradmesh/internal/kernel"
 	"github.com/gradmesh/gradmesh/internal/nn"
-	"github.com/gradmesh/gradmesh/internal/parallel"
 )
-
-// Devices are where an engine computes. No result depends on them.
-type Devices struct {
-	List []device.Device // each is driven by a thread of its own
-	// Cached is set if they do best on only as many examples at once as keep
-	// their layers' outputs in a processor's cache.
-	Cached bool
-}
-
-// CPUs shares threads among at most the given number of CPU devices.
-func CPUs(threads, most int) Devices {
-	d := Devices{Cached: true}
-	n := min(threads, most)
-	for range n {
-		d.List = append(d.List, cpu.New((threads+n-1)/n))
-	}
-	return d
-}
-
-// Close closes every device.
-func (d Devices) Close() error {
-	var errs []error
-	for _, dev := range d.List {
-		errs = append(errs, dev.Close())
-	}
-	return errors.Join(errs...)
-}
 
 // An Engine serves one goroutine at a time.
 type Engine struct {
-	graph    *nn.Graph
-	client   *gradmesh.Client
-	workers  []*worker
-	examples int     // the most that a worker takes at once, where lanes allow
-	mirror   *mirror // nil unless the parameters are on servers
+	graph   *nn.Graph
+	program *nn.Program
+	client  *gradmesh.Client
+	params  []handle
+	teams   []*team
+	mirror  *mirror         // nil unless the parameters are on servers
+	ctx     context.Context // of the call in progress
+
+	devices  int
+	abreast  int // the runs that keep the devices busy
+	examples int // the most in a run, where lanes allow
 }
 
 // New returns an engine over parameters that the client already has.
 func New(ctx context.Context, g *nn.Graph, c *gradmesh.Client, d Devices) (*Engine, error) {
+	return newEngine(ctx, g, c, d, false)
+}
+
+func newEngine(ctx context.Context, g *nn.Graph, c *gradmesh.Client, d Devices, remote bool) (*Engine, error) {
 	params, err := find(ctx, g, c)
 	if err != nil {
 		return nil, err
 	}
-	e := &Engine{graph: g, client: c, examples: 1 << 30}
-	if d.Cached {
-		// Fewer than 512 would pack each weight matrix for too little work.
+	e := &Engine{graph: g, client: c, params: params, devices: len(d.List), abreast: len(d.List), examples: 1 << 30}
+	gpus := slices.ContainsFunc(d.List, func(d Device) bool { return d.Name.GPU })
+	if !gpus {
+		// The layers' outputs should stay in the cache, but fewer than 512 examples
+		// would pack each weight matrix for too little work.
 		e.examples = min(max(512, 1<<20/g.Width), 2048)
 	}
-	for _, dev := range d.List {
-		w := &worker{pass: g.NewPass(dev), params: params}
-		w.store, e.workers = w, append(e.workers, w)
+	size, placement := 1, nn.Placement{}
+	if d.Placement != nil {
+		size, placement = len(d.List), *d.Placement
+	}
+	if size > 1 {
+		e.abreast *= runsPerStage
+	}
+	// An early push would make a GPU's thread wait, when it could be sending more work.
+	e.program = g.Program(placement, remote && !gpus)
+	for first := 0; first < len(d.List); first += size {
+		e.teams = append(e.teams, e.newTeam(d, first, size))
 	}
 	return e, nil
 }
+
+// runsPerStage keeps a chain's devices busy for all but a fifth of a step, at most.
+const runsPerStage = 4
 
 // Graph returns the model that the engine runs.
 func (e *Engine) Graph() *nn.Graph { return e.graph }
@@ -105,7 +97,8 @@ type Result struct {
 }
 
 // Train takes the client's lanes through one step. The batch must have their
-// Part. After an error, some parameters may have taken the step and others not.
+// Part. After an error, some parameters may have taken the step and others not,
+// and the engine is of no more use.
 func (e *Engine) Train(ctx context.Context, b *feature.Batch, s Step) (done Result, err error) {
 	starts := make([]int32, s.Lanes+1)
 	for l := range starts {
@@ -117,22 +110,24 @@ func (e *Engine) Train(ctx context.Context, b *feature.Batch, s Step) (done Resu
 	first, end := e.client.Lanes()
 	done.Examples = int(starts[end] - starts[first])
 	runs, noise := e.cut(first, end, done.Examples), kernel.Mix64(kernel.Mix64(s.Seed)+s.Number)
-	if e.mirror != nil {
-		e.mirror.begin(ctx, len(runs), s.More)
-	}
-	err = e.each(ctx, len(runs), true, func(w *worker, i int) (err error) {
+	e.begin(ctx, len(runs), s.More)
+	err = e.each(e.program.Training, len(runs), func(w *worker, i int) {
 		r := &runs[i]
 		lanes := starts[r.first:][:r.lanes+1]
 		r.weight = treeWeight(b.Weights, lanes)
+		w.training, w.step = true, s.Number
 		w.partial = gradmesh.Partial{FirstLane: r.first, Lanes: r.lanes, Weight: r.weight, RateScale: s.RateScale}
-		r.loss, err = w.pass.Train(w.store, b, lanes, noise)
-		r.forward, r.backward = w.pass.Forward, w.pass.Backward
+		w.run.BeginTraining(w.store, b, lanes, noise)
+	}, func(w *worker, i int) (err error) {
+		r := &runs[i]
+		r.forward, r.backward = w.run.Times()
+		r.loss, err = w.run.Loss()
 		return err
 	})
 	if errors.Is(err, nn.ErrLoss) {
 		err = fmt.Errorf("step %d: %w", s.Number, err)
 	}
-	work, abreast := gradmesh.Work{Steps: 1, Examples: int64(done.Examples)}, time.Duration(min(len(runs), len(e.workers)))
+	work, abreast := gradmesh.Work{Steps: 1, Examples: int64(done.Examples)}, time.Duration(min(len(runs)*e.devices/len(e.teams), e.devices))
 	for _, r := range runs {
 		done.Loss, done.Weight = done.Loss+r.loss, done.Weight+float64(r.weight)
 		work.Forward, work.Backward = work.Forward+r.forward/abreast, work.Backward+r.backward/abreast
@@ -161,10 +156,10 @@ type run struct {
 	forward, backward time.Duration
 }
 
-// cut makes aligned runs of some lanes: as few as keep the workers equally busy.
+// cut makes aligned runs of some lanes: as few as keep the devices equally busy.
 func (e *Engine) cut(first, end, examples int) (runs []run) {
-	n := 1 << bits.Len(uint(max(len(e.workers)-1, (examples-1)/e.examples)))
-	if n%len(e.workers) != 0 {
+	n := 1 << bits.Len(uint(max(e.abreast-1, (examples-1)/e.examples)))
+	if n%len(e.teams) != 0 {
 		n *= 2
 	}
 	longest := max(1, (end-first)/n)
@@ -198,28 +193,20 @@ func treeWeight(weights []float32, lanes []int32) (sum float32) {
 // training has not seen read as zeros.
 func (e *Engine) Score(ctx context.Context, dst []float32, b *feature.Batch) error {
 	const fewest = 64 // examples that are worth a thread
-	size := min(e.examples, max(fewest, (b.N+len(e.workers)-1)/len(e.workers)))
-	if e.mirror != nil {
-		e.mirror.begin(ctx, 0, false)
-	}
-	return e.each(ctx, (b.N+size-1)/size, false, func(w *worker, run int) error {
-		scores, err := w.pass.Score(w.store, b, run*size, min((run+1)*size, b.N))
-		copy(dst[run*size*(len(dst)/b.N):], scores)
-		return err
+	size, width := min(e.examples, max(fewest, (b.N+e.abreast-1)/e.abreast)), e.graph.Outputs()
+	e.begin(ctx, 0, false)
+	return e.each(e.program.Scoring, (b.N+size-1)/size, func(w *worker, i int) {
+		w.training = false
+		w.run.BeginScoring(w.store, b, i*size, min((i+1)*size, b.N))
+	}, func(w *worker, i int) error {
+		copy(dst[i*size*width:], w.run.Scores())
+		return nil
 	})
 }
 
-// each does the runs on whichever workers are free, and returns the error of
-// the first that failed.
-func (e *Engine) each(ctx context.Context, runs int, training bool, do func(w *worker, run int) error) error {
-	errs, n := make([]error, runs), min(runs, len(e.workers))
-	var next atomic.Int64
-	parallel.For(n, n, func(i int) {
-		w := e.workers[i]
-		w.ctx, w.training = ctx, training
-		for run := int(next.Add(1)) - 1; run < runs; run = int(next.Add(1)) - 1 {
-			errs[run] = do(w, run)
-		}
-	})
-	return cmp.Or(errs...)
+// begin readies the engine for a step of so many partials, or for scoring.
+func (e *Engine) begin(ctx context.Context, partials int, more bool) {
+	if e.ctx = ctx; e.mirror != nil {
+		e.ctx = e.mirror.begin(ctx, partials, more)
+	}
 }

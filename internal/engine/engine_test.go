@@ -89,7 +89,7 @@ func TestTwentyStepsOfDeepFMAgreeWithPyTorch(t *testing.T) {
 		for i := range ids {
 			ids[i] = uint64(i)
 		}
-		must(0, e.workers[0].Pull(p, got, ids))
+		must(0, e.teams[0].workers[0].Pull(p, got, ids))
 		for i := range want {
 			if !(math.Abs(float64(got[i]-want[i])) <= tolerance) {
 				t.Errorf("%s[%d] is %g, PyTorch's %g", p.Name, i, got[i], want[i])

@@ -69,47 +69,51 @@ func (h handle) at(p gradmesh.Partial) gradmesh.Partial {
 	return p
 }
 
-// A worker is one device's pass. As an nn.Store it waits for each call, which
+// A worker is one slot of a team. As an nn.Store it waits for each call, which
 // is quickest while the parameters are in this process.
 type worker struct {
-	pass   *nn.Pass
-	params []handle
-	store  nn.Store // itself, or its courier
+	engine *Engine
+	run    *nn.Run
+	store  nn.Store  // itself, or its courier
+	whole  []allRows // by parameter
 
-	ctx      context.Context
+	number   int // of its run, in the deal
 	training bool
+	step     uint64
 	partial  gradmesh.Partial
-	whole    allRows
 }
+
+// Expect implements nn.Store.
+func (*worker) Expect(*nn.Param, []uint64) {}
 
 // Pull implements nn.Store.
 func (w *worker) Pull(p *nn.Param, dst []float32, ids []uint64) error {
-	h := w.params[p.Index]
+	ctx, h, whole := w.engine.ctx, w.engine.params[p.Index], &w.whole[p.Index]
 	switch {
 	case h.table != nil && w.training:
-		return h.table.Pull(w.ctx, dst, ids)
+		return h.table.Pull(ctx, dst, ids)
 	case h.table != nil:
-		return h.table.Lookup(w.ctx, dst, ids)
+		return h.table.Lookup(ctx, dst, ids)
 	case !p.ByRow():
-		return h.tensor.Pull(w.ctx, dst)
+		return h.tensor.Pull(ctx, dst)
 	}
-	w.whole.values = zeros(w.whole.values, int(p.Rows)*p.Cols)
-	err := h.tensor.Pull(w.ctx, w.whole.values)
-	pickRows(p, dst, w.whole.values, ids)
+	whole.values = zeros(whole.values, int(p.Rows)*p.Cols)
+	err := h.tensor.Pull(ctx, whole.values)
+	pickRows(p, dst, whole.values, ids)
 	return err
 }
 
 // Push implements nn.Store.
 func (w *worker) Push(p *nn.Param, grads []float32, ids []uint64, counts []float32) error {
-	h := w.params[p.Index]
+	ctx, h, whole := w.engine.ctx, w.engine.params[p.Index], &w.whole[p.Index]
 	switch {
 	case h.table != nil:
-		return h.table.PushPartial(w.ctx, h.at(w.partial), ids, grads, counts)
+		return h.table.PushPartial(ctx, h.at(w.partial), ids, grads, counts)
 	case !p.ByRow():
-		return h.tensor.PushPartial(w.ctx, h.at(w.partial), grads, nil)
+		return h.tensor.PushPartial(ctx, h.at(w.partial), grads, nil)
 	}
-	w.whole.place(p, grads, ids, counts)
-	return h.tensor.PushPartial(w.ctx, h.at(w.partial), w.whole.values, w.whole.counts)
+	whole.place(p, grads, ids, counts)
+	return h.tensor.PushPartial(ctx, h.at(w.partial), whole.values, whole.counts)
 }
 
 // allRows is the whole of a tensor that a pass takes by id.

@@ -13,12 +13,12 @@ import (
 // start together, and its pushes leave during the backward pass and may outlast
 // Train. So their errors may come from a later step, or from Flush.
 func NewRemote(ctx context.Context, g *nn.Graph, c *gradmesh.Client, d Devices) (*Engine, error) {
-	e, err := New(ctx, g, c, d)
+	e, err := newEngine(ctx, g, c, d, true)
 	if err != nil {
 		return nil, err
 	}
 	e.mirror = &mirror{tensors: make([]mirrored, len(g.Params))}
-	for i, h := range e.workers[0].params {
+	for i, h := range e.params {
 		// The forward pass wants parameters in this order.
 		if p := g.Params[i]; h.table != nil {
 			h.table.SetPriority(-i)
@@ -27,8 +27,10 @@ func NewRemote(ctx context.Context, g *nn.Graph, c *gradmesh.Client, d Devices) 
 			e.mirror.tensors[i].tensor, e.mirror.tensors[i].values = h.tensor, make([]float32, int(p.Rows)*p.Cols)
 		}
 	}
-	for _, w := range e.workers {
-		w.store = &courier{worker: w, mirror: e.mirror, parcels: make([]parcel, len(g.Params))}
+	for _, t := range e.teams {
+		for _, w := range t.workers {
+			w.store = &courier{worker: w, mirror: e.mirror, parcels: make([]parcel, len(g.Params))}
+		}
 	}
 	return e, nil
 }
@@ -37,6 +39,11 @@ func NewRemote(ctx context.Context, g *nn.Graph, c *gradmesh.Client, d Devices) 
 type mirror struct {
 	tensors []mirrored // by parameter; a table's is unused
 	more    bool       // pull each tensor again right behind its last partial
+
+	// A failure cancels ctx, so that no device goes on waiting for a server. Calls
+	// may outlast a step, so it lasts as long as the caller's stays the same.
+	caller, ctx context.Context
+	cancel      context.CancelFunc
 }
 
 type mirrored struct {
@@ -46,22 +53,27 @@ type mirrored struct {
 	partials   atomic.Int64   // still to come in this step
 }
 
-// begin starts the pulls that the last step has not.
-func (m *mirror) begin(ctx context.Context, partials int, more bool) {
+// begin starts the pulls that the last step has not, and returns the step's context.
+func (m *mirror) begin(caller context.Context, partials int, more bool) context.Context {
+	if caller != m.caller {
+		m.caller = caller
+		m.ctx, m.cancel = context.WithCancel(caller)
+	}
 	m.more = more
 	for i := range m.tensors {
 		t := &m.tensors[i]
 		t.partials.Store(int64(partials))
 		if t.pull, t.next = t.next, nil; t.pull == nil && t.tensor != nil {
-			t.pull = t.tensor.StartPull(ctx, t.values)
+			t.pull = t.tensor.StartPull(m.ctx, t.values)
 		}
 	}
+	return m.ctx
 }
 
-// pushed counts a partial. After the last, no pass will read the old values.
-func (m *mirror) pushed(ctx context.Context, p *nn.Param) {
+// pushed counts a partial. After the last, no run will read the old values.
+func (m *mirror) pushed(p *nn.Param) {
 	if t := &m.tensors[p.Index]; t.partials.Add(-1) == 0 && m.more {
-		t.next = t.tensor.StartPull(ctx, t.values)
+		t.next = t.tensor.StartPull(m.ctx, t.values)
 	}
 }
 
@@ -72,14 +84,14 @@ func (m *mirror) forget() {
 	}
 }
 
-// A courier is a worker's nn.Remote.
+// A courier is a worker's nn.Store, where that answers slowly.
 type courier struct {
 	*worker
 	mirror  *mirror
 	parcels []parcel // by parameter
 }
 
-// A parcel is the memory that a parameter's calls have borrowed. A pass's own
+// A parcel is the memory that a parameter's calls have borrowed. A run's own
 // would not do: it starts the next step while they are under way.
 type parcel struct {
 	pull *gradmesh.Call
@@ -90,11 +102,11 @@ type parcel struct {
 	grads allRows
 }
 
-// Expect implements nn.Remote.
+// Expect implements nn.Store.
 func (c *courier) Expect(p *nn.Param, ids []uint64) {
-	if table, x := c.params[p.Index].table, &c.parcels[p.Index]; table != nil && c.training {
+	if table, x := c.engine.params[p.Index].table, &c.parcels[p.Index]; table != nil && c.training {
 		x.rows = slices.Grow(x.rows[:0], len(ids)*p.Cols)[:len(ids)*p.Cols]
-		x.pull = table.StartPull(c.ctx, x.rows, ids)
+		x.pull = table.StartPull(c.engine.ctx, x.rows, ids)
 	}
 }
 
@@ -127,7 +139,7 @@ func (c *courier) Pull(p *nn.Param, dst []float32, ids []uint64) error {
 
 // Push implements nn.Store.
 func (c *courier) Push(p *nn.Param, grads []float32, ids []uint64, counts []float32) error {
-	h, x := c.params[p.Index], &c.parcels[p.Index]
+	h, x := c.engine.params[p.Index], &c.parcels[p.Index]
 	g := &x.grads
 	if h.tensor != nil && p.ByRow() {
 		g.place(p, grads, ids, counts)
@@ -135,9 +147,9 @@ func (c *courier) Push(p *nn.Param, grads []float32, ids []uint64, counts []floa
 		x.ids, g.values, g.counts = append(x.ids[:0], ids...), append(g.values[:0], grads...), append(g.counts[:0], counts...)
 	}
 	if h.table != nil {
-		x.push = h.table.StartPushPartial(c.ctx, h.at(c.partial), x.ids, g.values, g.counts)
+		x.push = h.table.StartPushPartial(c.engine.ctx, h.at(c.partial), x.ids, g.values, g.counts)
 	} else {
-		x.push = h.tensor.StartPushPartial(c.ctx, h.at(c.partial), g.values, g.counts)
+		x.push = h.tensor.StartPushPartial(c.engine.ctx, h.at(c.partial), g.values, g.counts)
 	}
 	select {
 	case <-x.push.Done(): // the client may have refused it
@@ -147,7 +159,7 @@ func (c *courier) Push(p *nn.Param, grads []float32, ids []uint64, counts []floa
 	default:
 	}
 	if h.tensor != nil {
-		c.mirror.pushed(c.ctx, p)
+		c.mirror.pushed(p)
 	}
 	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/gradmesh/gradmesh/internal/device"
 	"github.com/gradmesh/gradmesh/internal/feature"
 )
 
@@ -44,7 +45,7 @@ type Param struct {
 	FanIn int     // inputs of the layer that a Weight or Bias belongs to
 	Scale float32 // of the rows that are picked from it
 
-	uses   int
+	users  []int  // the nodes, in graph order
 	reads  []read // the layers that pick rows from it
 	lookup int    // their index in Graph.lookups
 }
@@ -56,9 +57,13 @@ func (p *Param) ByRow() bool { return p.Role == Embedding || p.Role == Projectio
 type forward func(p *Pass, in []*value) *value
 
 type node struct {
-	inputs []int
-	run    forward
-	out    shape
+	name    string
+	device  *device.Name // nil if the layer names none
+	inputs  []int
+	readers []int // in the order that their gradients are added: last first
+	params  []*Param
+	run     forward
+	out     shape
 }
 
 // A shape describes a layer's output.
@@ -79,8 +84,9 @@ type builder struct {
 	*Graph
 	layers  []Layer
 	byName  map[string]int
-	placed  map[int]int // a layer's index in nodes; -1 while its inputs are built
-	shapes  []shape     // of nodes
+	built   map[int]int // a layer's index in nodes; -1 while its inputs are built
+	used    []*Param    // by the layer that is being built
+	path    []string    // the layers that wait for their inputs
 	columns []feature.Column
 	guess   bool // the data has not been seen
 }
@@ -113,7 +119,7 @@ func build(layers []Layer, columns []feature.Column, guess bool) (*builder, erro
 		return nil, fmt.Errorf("a model has from 1 to %d layers, not %d", maxLayers, len(layers))
 	}
 	b := &builder{
-		Graph: new(Graph), layers: layers, byName: map[string]int{}, placed: map[int]int{}, columns: columns, guess: guess,
+		Graph: new(Graph), layers: layers, byName: map[string]int{}, built: map[int]int{}, columns: columns, guess: guess,
 	}
 	for i, l := range layers {
 		if _, taken := b.byName[l.Name]; taken || l.Name == "" {
@@ -123,7 +129,7 @@ func build(layers []Layer, columns []feature.Column, guess bool) (*builder, erro
 	}
 	read := map[string]bool{layers[len(layers)-1].Name: true}
 	for i, l := range layers {
-		if err := b.place(i); err != nil {
+		if err := b.visit(i); err != nil {
 			return nil, err
 		}
 		for _, name := range l.Inputs {
@@ -139,17 +145,18 @@ func build(layers []Layer, columns []feature.Column, guess bool) (*builder, erro
 	return b, nil
 }
 
-// place builds layer i, after its inputs.
-func (b *builder) place(i int) error {
+// visit builds layer i, after its inputs.
+func (b *builder) visit(i int) error {
 	l := &b.layers[i]
 	fail := func(err error) error { return &LayerError{i, l.Name, err} }
-	if at, seen := b.placed[i]; seen {
+	if at, seen := b.built[i]; seen {
 		if at < 0 {
-			return fail(errors.New("it depends on its own output"))
+			cycle := slices.Concat(b.path[slices.Index(b.path, l.Name):], []string{l.Name})
+			return fail(fmt.Errorf("it depends on its own output, in a cycle: %s", strings.Join(cycle, " reads ")))
 		}
 		return nil
 	}
-	b.placed[i] = -1
+	b.built[i], b.path = -1, append(b.path, l.Name)
 	t, ok := layerTypes[l.Type]
 	if !ok {
 		return fail(fmt.Errorf("unknown type %q; the types are %s", l.Type, strings.Join(slices.Sorted(maps.Keys(layerTypes)), ", ")))
@@ -157,24 +164,37 @@ func (b *builder) place(i int) error {
 	if err := t.check(l); err != nil {
 		return fail(err)
 	}
-	var n node
+	n := node{name: l.Name}
+	if l.Device != "" {
+		name, err := device.ParseName(l.Device)
+		if err != nil {
+			return fail(err)
+		}
+		n.device = &name
+	}
 	var in []shape
 	for _, name := range l.Inputs {
 		j, ok := b.byName[name]
 		if !ok {
 			return fail(fmt.Errorf("its input %q is not a layer", name))
 		}
-		if err := b.place(j); err != nil {
+		if err := b.visit(j); err != nil {
 			return err
 		}
-		n.inputs, in = append(n.inputs, b.placed[j]), append(in, b.shapes[b.placed[j]])
+		n.inputs, in = append(n.inputs, b.built[j]), append(in, b.nodes[b.built[j]].out)
 	}
 	out, run, err := t.build(b, l, in)
 	if err = cmp.Or(err, size("the width of its output", out.width)); err != nil {
 		return fail(err)
 	}
-	n.run, n.out, b.placed[i], b.Width = run, out, len(b.nodes), b.Width+out.width
-	b.nodes, b.shapes = append(b.nodes, n), append(b.shapes, out)
+	n.run, n.out, b.built[i], b.Width = run, out, len(b.nodes), b.Width+out.width
+	n.params, b.used, b.path = b.used, nil, b.path[:len(b.path)-1]
+	for _, j := range n.inputs {
+		if from := &b.nodes[j]; !slices.Contains(from.readers, len(b.nodes)) {
+			from.readers = slices.Insert(from.readers, 0, len(b.nodes))
+		}
+	}
+	b.nodes = append(b.nodes, n)
 	return nil
 }
 
@@ -196,7 +216,9 @@ func (b *builder) param(l *Layer, suffix string, want Param) (*Param, error) {
 	if p.Scale != want.Scale {
 		return nil, fmt.Errorf("it scales parameter %q by %g, but another layer by %g", p.Name, want.Scale, p.Scale)
 	}
-	p.uses++
+	if !slices.Contains(b.used, p) {
+		b.used, p.users = append(b.used, p), append(p.users, len(b.nodes))
+	}
 	return p, nil
 }
 

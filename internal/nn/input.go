@@ -7,6 +7,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/gradmesh/gradmesh/internal/device"
 	"github.com/gradmesh/gradmesh/internal/feature"
 )
 
@@ -103,43 +104,23 @@ func (b *builder) rows(l *Layer, want Param, r read, places []int) (shape, forwa
 		out.width, out.items = l.Dim, fmt.Sprintf("%q", l.Columns)
 	}
 	return out, func(p *Pass, _ []*value) *value {
-		all, span := p.picked(param), &p.plans[param.lookup].spans[use]
-		v := &value{m: all.m.Band(span.firstRow, span.rows).Reshape(out.width)}
-		if p.training {
-			v.grad = all.grad.Band(span.firstRow, span.rows).Reshape(out.width)
-		}
+		plan, state := &p.plans[param.lookup], &p.params[param.Index]
+		span := &plan.spans[use]
+		picked := p.dev.New(span.rows, param.Cols)
+		p.dev.Gather(picked, p.tensor(param), plan.picksOf(span, p), param.Scale, false)
+		v := &value{m: picked.Reshape(out.width)}
 		if out.items != "" {
 			v.items = &span.items
 		}
+		// With all the reads' gradients side by side, one Gather sums them.
+		if p.training && p.place == p.of[param.users[0]] {
+			if state.picked.Absent() {
+				state.picked = p.dev.New(plan.outputs, param.Cols)
+			}
+			v.grad = state.picked.Band(span.firstRow, span.rows).Reshape(out.width)
+		} else {
+			p.backward(func() { p.credit(param, device.Matrix{}, v.grad, nil) })
+		}
 		return v
 	}, nil
-}
-
-// picked returns the rows that all the layers pick from a parameter, one layer
-// after another. With their gradients side by side too, one Gather sums them.
-func (p *Pass) picked(param *Param) *value {
-	s, plan := &p.params[param.Index], &p.plans[param.lookup]
-	if s.picked == nil {
-		rows := p.pull(param, len(plan.ids), plan.ids)
-		s.picked = &value{m: p.dev.New(plan.outputs, param.Cols)}
-		p.dev.Gather(s.picked.m, rows, plan.forward, param.Scale, false)
-		if p.training {
-			s.picked.grad = p.dev.New(plan.outputs, param.Cols)
-		}
-		p.backward(func() {
-			// Scaled before the sum: after it, the rounding would depend on
-			// how many lanes this pass holds.
-			if param.Scale != 1 {
-				p.dev.Map(s.picked.grad, scaled(s.picked.grad, param.Scale))
-			}
-			if param.Cols == 1 { // for push to scatter
-				p.finish(param, s.picked.grad)
-				return
-			}
-			grad := p.dev.New(len(plan.ids), param.Cols)
-			p.dev.Gather(grad, s.picked.grad, plan.backward, 1, false)
-			p.finish(param, grad)
-		})
-	}
-	return s.picked
 }

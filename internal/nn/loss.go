@@ -13,7 +13,7 @@ type objective func(p *Pass, losses, grad, scores device.Matrix)
 
 // chooseLoss sets the loss that the task and the last layer call for.
 func (b *builder) chooseLoss(spec feature.Spec) (err error) {
-	got, want := b.shapes[len(b.shapes)-1], shape{width: 1}
+	got, want := b.nodes[len(b.nodes)-1].out, shape{width: 1}
 	switch spec.Task {
 	case feature.Binary:
 		b.loss = perExample(device.Logistic)

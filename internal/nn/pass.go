@@ -1,239 +1,137 @@
 package nn
 
 import (
-	"errors"
-	"math"
+	"cmp"
 	"slices"
 	"time"
 
 	"github.com/gradmesh/gradmesh/internal/device"
-	"github.com/gradmesh/gradmesh/internal/feature"
 )
 
-// A Store keeps parameters. For a parameter that goes ByRow, ids are distinct
-// and name the rows; for any other they are nil. It retains no slice.
-type Store interface {
-	Pull(p *Param, dst []float32, ids []uint64) error
-	// Push takes gradients of the summed, weighted loss. A row's count is the
-	// total weight of its occurrences.
-	Push(p *Param, grads []float32, ids []uint64, counts []float32) error
-}
-
-// A Remote is a Store that answers slowly. It hears of all of a run's pulls
-// before the first, and gets each gradient as soon as the device has it.
-type Remote interface {
-	Store
-	// Expect announces the Pull of a parameter that goes ByRow. The ids last until then.
-	Expect(p *Param, ids []uint64)
-}
-
-// ErrLoss reports a loss that is NaN or infinite.
-var ErrLoss = errors.New("the loss is not finite")
-
-// A Pass runs a graph on one device, for one goroutine at a time.
+// A Pass is one device's part of a run. Layers see no other.
 type Pass struct {
-	// Forward and Backward are the time that the last Train spent outside the store.
-	Forward, Backward time.Duration
+	*Run
+	dev   device.Device
+	place int // the device's index
 
-	graph     *Graph
-	dev       device.Device
-	plans     []plan // one for each lookup
-	scattered []float32
-
-	// The rest lasts for one run.
-	store    Store
-	batch    *feature.Batch
-	first, n int     // the examples
-	lanes    []int32 // where each lane starts among them, and where the last ends
-	training bool
-	noise    uint64
-	params   []paramState
-	outputs  []*value
-	tape     []func() // run last to first, these are the backward pass
-	unpushed []*Param // whose gradients the device has been asked for
-	ints     []int32
-	mark     time.Time // up to which time has been counted
-	err      error
+	params  []paramState
+	outputs []*value   // of the nodes that are here, or have been copied here
+	node    *nodeState // that is running
+	inputs  []*value
+	terms   []device.Term
+	ints    []int32
+	spare   []float32 // all zeros between uses
+	spent   [inBackward + 1]time.Duration
+	err     error
 }
 
-type paramState struct {
-	values device.Matrix // of a tensor
-	picked *value        // all the rows picked from a table
-	terms  []device.Term
-	grad   []float32
+// A nodeState is written by its node's tasks, and read by those that need them.
+type nodeState struct {
+	sent     []float32   // its output, on the host, if another device reads it
+	views    []*value    // its inputs, with its own share of their gradients
+	returned [][]float32 // those shares, on the host, for the inputs on other devices
+	tape     []func()    // run last to first, these are its backward pass
+	credits  []credit
 }
 
-// NewPass returns a pass that has the device to itself.
-func (g *Graph) NewPass(dev device.Device) *Pass {
-	return &Pass{
-		graph: g, dev: dev, plans: make([]plan, len(g.lookups)),
-		params: make([]paramState, len(g.Params)), outputs: make([]*value, len(g.nodes)),
+// export starts to bring a matrix to the host. It is there after wait.
+func (p *Pass) export(m device.Matrix) []float32 {
+	if m.Absent() {
+		return nil
+	}
+	return p.dev.Download(m)
+}
+
+func (p *Pass) wait() { p.err = cmp.Or(p.err, p.dev.Wait()) }
+
+// copyOutput brings a node's output here from its own device.
+func (p *Pass) copyOutput(i int) {
+	from := p.passes[p.of[i]].outputs[i]
+	m := p.upload(from.m.Rows, from.m.Cols, func(host []float32) { copy(host, p.nodes[i].sent) })
+	p.outputs[i] = &value{m: m, fixed: from.fixed, items: from.items}
+}
+
+// runForward gives the layer views of its inputs. Each reader of a value works out
+// its own share of the gradient, so none waits for another, and the sum is the
+// same wherever they are.
+func (p *Pass) runForward(i int, sent bool) {
+	n, s := &p.graph.nodes[i], &p.nodes[i]
+	s.views, s.tape, s.credits, p.node = s.views[:0], s.tape[:0], s.credits[:0], s
+	for at, j := range n.inputs {
+		v := p.outputs[j]
+		if earlier := slices.Index(n.inputs, j); earlier < at {
+			v = s.views[earlier]
+		} else if p.of[j] != p.place || p.graph.nodes[j].readers[0] != i {
+			v = &value{m: v.m, fixed: v.fixed, items: v.items}
+		} // else its share comes first, and may as well start the sum
+		s.views = append(s.views, v)
+	}
+	p.inputs = append(p.inputs[:0], s.views...)
+	p.outputs[i] = n.run(p, p.inputs)
+	if sent || n.readers == nil && !p.training {
+		s.sent = p.export(p.outputs[i].m)
+		p.wait()
 	}
 }
 
-// Score returns the last layer's output for examples first to end of the
-// batch, valid until the pass is used again.
-func (p *Pass) Score(s Store, b *feature.Batch, first, end int) ([]float32, error) {
-	p.training = false
-	out := p.forward(s, b, []int32{int32(first), int32(end)})
-	if p.err != nil {
-		return nil, p.err
-	}
-	scores := p.dev.Download(out.m)
-	return scores, p.dev.Wait()
-}
-
-// Train pushes every parameter's gradient over a run of lanes, added along the
-// tree, and returns the weighted sum of the examples' losses. Lane l has
-// examples lanes[l] to lanes[l+1] of the batch. Dropout is a function of noise
-// and of an example's place in the batch.
-func (p *Pass) Train(s Store, b *feature.Batch, lanes []int32, noise uint64) (float64, error) {
-	p.training, p.noise = true, noise
-	out := p.forward(s, b, lanes)
-	if p.err != nil {
-		return 0, p.err
-	}
-	each := p.dev.New(p.n, 1)
+func (p *Pass) runLoss() {
+	out, each := p.outputs[len(p.outputs)-1], p.dev.New(p.n, 1)
 	grad, _ := p.gradOf(out)
-	if p.graph.loss(p, each, grad, out.m); p.err != nil {
-		return 0, p.err
-	}
-	losses := p.dev.Download(each)
-	p.Forward += p.lap()
-	_, early := s.(Remote)
-	for _, step := range slices.Backward(p.tape) {
-		if step(); early && len(p.unpushed) > 0 && p.dev.Idle() {
-			if err := p.push(); err != nil {
-				return 0, err
-			}
-		}
-	}
-	if err := p.dev.Wait(); err != nil {
-		return 0, err
-	}
-	var loss float64
-	for _, l := range losses {
-		loss += float64(l)
-	}
-	// The pushes go first, since their error can name a parameter.
-	err := p.push()
-	if err == nil && (math.IsNaN(loss) || math.IsInf(loss, 0)) {
-		err = ErrLoss
-	}
-	return loss, err
+	p.graph.loss(p, each, grad, out.m)
+	p.losses = p.export(each)
 }
 
-// finish notes that a parameter's gradient is complete.
-func (p *Pass) finish(param *Param, grad device.Matrix) {
-	p.params[param.Index].grad, p.unpushed = p.dev.Download(grad), append(p.unpushed, param)
+func (p *Pass) sumLoss() {
+	p.wait()
+	p.loss = 0
+	for _, l := range p.losses {
+		p.loss += float64(l)
+	}
 }
 
-// push hands over the finished gradients, the first layers' first.
-func (p *Pass) push() error {
-	slices.SortFunc(p.unpushed, func(a, b *Param) int { return a.Index - b.Index })
-	for _, param := range p.unpushed {
-		var ids []uint64
-		var counts []float32
-		grad := p.params[param.Index].grad
-		if param.ByRow() {
-			plan := &p.plans[param.lookup]
-			if ids, counts = plan.ids, plan.counts; param.Cols == 1 {
-				p.scattered = plan.scatter(p.scattered, grad, len(p.lanes)-1)
-				grad = p.scattered
-			}
-		}
-		p.Backward += p.lap()
-		if err := p.store.Push(param, grad, ids, counts); err != nil {
-			return err
-		}
-		p.lap()
+// merge adds up the readers' shares of a node's gradient.
+func (p *Pass) merge(i int) {
+	v := p.outputs[i]
+	if v.fixed {
+		return
 	}
-	p.unpushed = p.unpushed[:0]
-	return nil
+	for _, reader := range p.graph.nodes[i].readers {
+		s, at := &p.nodes[reader], slices.Index(p.graph.nodes[reader].inputs, i)
+		if p.of[reader] != p.place {
+			p.give(v, scaled(p.dev.Borrow(s.returned[at], v.m.Rows, v.m.Cols), 1))
+		} else if s.views[at] != v {
+			p.give(v, scaled(s.views[at].grad, 1))
+		}
+	}
 }
 
-// lap returns the time since it was last called.
-func (p *Pass) lap() time.Duration {
-	passed := time.Since(p.mark)
-	p.mark = p.mark.Add(passed)
-	return passed
-}
-
-func (p *Pass) forward(s Store, b *feature.Batch, lanes []int32) *value {
-	p.Forward, p.Backward, p.mark = 0, 0, time.Now()
-	p.dev.Reset()
-	p.store, p.batch, p.err = s, b, nil
-	p.first, p.n = int(lanes[0]), int(lanes[len(lanes)-1]-lanes[0])
-	p.tape, p.unpushed, p.ints, p.lanes = p.tape[:0], p.unpushed[:0], p.ints[:0], p.lanes[:0]
-	for _, start := range lanes {
-		p.lanes = append(p.lanes, start-lanes[0])
+// runBackward also sends on whatever other devices need of it.
+func (p *Pass) runBackward(i int) {
+	s, sent := &p.nodes[i], false
+	p.node = s
+	for _, step := range slices.Backward(s.tape) {
+		step()
 	}
-	for i := range p.params {
-		p.params[i] = paramState{terms: p.params[i].terms[:0]}
-	}
-	for i, l := range p.graph.lookups {
-		if p.err = p.plans[i].fill(l, p); p.err != nil {
-			return nil
+	s.returned = sized(s.returned, len(s.views))
+	for at, j := range p.graph.nodes[i].inputs {
+		if p.of[j] != p.place {
+			s.returned[at], sent = p.export(s.views[at].grad), true
 		}
 	}
-	if remote, ok := s.(Remote); ok {
-		for _, param := range p.graph.Params {
-			if param.ByRow() {
-				remote.Expect(param, p.plans[param.lookup].ids)
-			}
+	for at := range s.credits {
+		if c := &s.credits[at]; slices.ContainsFunc(p.bands[c.param.Index], func(b band) bool { return b.place != p.place }) {
+			c.x, c.dy, sent = p.export(c.X), p.export(c.DY), true
 		}
 	}
-	var in []*value
-	for i, n := range p.graph.nodes {
-		in = in[:0]
-		for _, j := range n.inputs {
-			in = append(in, p.outputs[j])
-		}
-		if p.outputs[i] = n.run(p, in); p.err != nil {
-			return nil
-		}
+	if sent {
+		p.wait()
 	}
-	return p.outputs[len(p.outputs)-1]
 }
 
 func (p *Pass) upload(rows, cols int, fill func(host []float32)) device.Matrix {
 	m := p.dev.New(rows, cols)
 	p.dev.Upload(m, fill)
 	return m
-}
-
-func (p *Pass) pull(param *Param, rows int, ids []uint64) device.Matrix {
-	return p.upload(rows, param.Cols, func(host []float32) {
-		if p.err == nil {
-			p.Forward += p.lap()
-			p.err = p.store.Pull(param, host, ids)
-			p.lap()
-		}
-	})
-}
-
-// tensor returns a parameter's values, pulled at their first use.
-func (p *Pass) tensor(param *Param) device.Matrix {
-	s := &p.params[param.Index]
-	if s.values.Absent() {
-		s.values = p.pull(param, int(param.Rows), nil)
-	}
-	return s.values
-}
-
-// credit records one use's share, xᵀ·dy, of a tensor's gradient. With the last
-// share in, they are summed in graph order.
-func (p *Pass) credit(param *Param, x, dy device.Matrix, items *items) {
-	s, lanes := &p.params[param.Index], p.lanes
-	if items != nil {
-		lanes = items.lanes
-	}
-	if s.terms = append(s.terms, device.Term{X: x, DY: dy, Lanes: lanes}); len(s.terms) == param.uses {
-		slices.Reverse(s.terms)
-		grad := p.dev.New(int(param.Rows), param.Cols)
-		p.dev.SumProducts(grad, s.terms)
-		p.finish(param, grad)
-	}
 }
 
 // scratch returns n int32s of undefined value that last for this run.

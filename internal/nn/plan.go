@@ -21,7 +21,6 @@ type plan struct {
 	mapped                 []uint64
 	numbering              numbering
 	places, next, outputOf []int32
-	spare                  []float32 // all zeros between uses
 }
 
 // A span is one read's share of a plan.
@@ -68,6 +67,23 @@ func (pl *plan) fill(l *lookup, p *Pass) error {
 		}
 	}
 	return nil
+}
+
+// picksOf returns one read's part of the forward picks.
+func (pl *plan) picksOf(s *span, p *Pass) kernel.Picks {
+	f := pl.forward
+	end := s.firstPick + s.items.offsets[p.n]
+	if f.Rows = f.Rows[s.firstPick:end]; f.Weights != nil {
+		f.Weights = f.Weights[s.firstPick:end]
+	}
+	if f.Offsets != nil {
+		all := f.Offsets[s.firstRow:]
+		f.Offsets = p.scratch(s.rows + 1)
+		for i := range f.Offsets {
+			f.Offsets[i] = all[i] - s.firstPick
+		}
+	}
+	return f
 }
 
 // layOut counts each read's picks and outputs, and returns the picks in all.

@@ -8,10 +8,9 @@ import (
 	"github.com/gradmesh/gradmesh/internal/feature"
 )
 
-// A diary is a Remote and a device that notes what it is asked.
+// A diary is a Store and a device that notes what it is asked.
 type diary struct {
 	device.Device
-	lags    bool
 	entries []string
 }
 
@@ -22,24 +21,27 @@ func (d *diary) note(entry string) error {
 
 func (d *diary) Expect(p *Param, _ []uint64)                  { _ = d.note("expect " + p.Name) }
 func (d *diary) Pull(p *Param, _ []float32, _ []uint64) error { return d.note("pull " + p.Name) }
-func (d *diary) Idle() bool                                   { return !d.lags }
-func (d *diary) Wait() error                                  { return d.note("wait") }
-
 func (d *diary) Push(p *Param, _ []float32, _ []uint64, _ []float32) error {
 	return d.note("push " + p.Name)
 }
 
-func TestARemoteGetsEachGradientAsSoonAsTheDeviceHasIt(t *testing.T) {
-	const pulls = "expect e, expect f, pull e, pull f, pull top.weight, "
-	for lags, want := range map[bool]string{
-		false: pulls + "push top.weight, push f, push e, wait",
-		true:  pulls + "wait, push e, push f, push top.weight",
+func (d *diary) SumProducts(device.Matrix, []device.Term) { _ = d.note("sum") }
+
+func TestAnEarlyProgramPushesEachGradientAfterItsLastUse(t *testing.T) {
+	const pulls = "expect e, expect f, pull e, pull f, pull low.weight, pull top.weight, "
+	for early, want := range map[bool]string{
+		true:  pulls + "sum, push top.weight, sum, push low.weight, push f, push e",
+		false: pulls + "sum, sum, push e, push f, push low.weight, push top.weight",
 	} {
-		p := newPass(t, twoEmbeddings+"name: c, type: concat, inputs: [e, f]\nname: top, type: dense, inputs: [c], units: 1, bias: false", feature.Binary)
-		d := &diary{Device: p.dev, lags: lags}
-		_, err := p.graph.NewPass(d).Train(d, randomBatch(4), []int32{0, 4}, 0)
-		if got := strings.Join(d.entries, ", "); err != nil || got != want {
-			t.Errorf("got %s and %v, want %s", got, err, want)
+		p := newPass(t, twoEmbeddings+`name: c, type: concat, inputs: [e, f]
+			name: low, type: dense, inputs: [c], units: 12, bias: false
+			name: again, type: dense, inputs: [low], units: 12, bias: false, share: low
+			name: top, type: dense, inputs: [again], units: 1, bias: false`, feature.Binary)
+		d := &diary{Device: p.dev}
+		r := p.graph.Program(Placement{}, early).NewRun(d)
+		r.BeginTraining(d, randomBatch(4), []int32{0, 4}, 0)
+		if err := r.once(r.Training); err != nil || strings.Join(d.entries, ", ") != want {
+			t.Errorf("got %s and %v, want %s", strings.Join(d.entries, ", "), err, want)
 		}
 	}
 }

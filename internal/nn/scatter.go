@@ -66,16 +66,16 @@ func (pl *plan) countIDs(p *Pass) {
 		}
 		return
 	}
-	pl.counts = pl.sumLanes(pl.counts, len(p.lanes)-1, func(sums []float32, s *span, lane int) {
+	pl.counts = pl.sumLanes(pl.counts, p, func(sums []float32, s *span, lane int) {
 		first, end := p.lanes[lane], p.lanes[lane+1]
 		spread(sums, pl.forward.Rows[s.firstPick:], nil, s.items.offsets[first:], weights[first:end])
 	})
 }
 
 // scatter returns the gradients of a table of width one, from those of its outputs.
-func (pl *plan) scatter(dst, outputs []float32, lanes int) []float32 {
+func (pl *plan) scatter(dst, outputs []float32, p *Pass) []float32 {
 	f := &pl.forward
-	return pl.sumLanes(dst, lanes, func(sums []float32, s *span, lane int) {
+	return pl.sumLanes(dst, p, func(sums []float32, s *span, lane int) {
 		first, end := s.outputLanes[lane], s.outputLanes[lane+1]
 		if f.Offsets != nil {
 			spread(sums, f.Rows, f.Weights, f.Offsets[first:], outputs[first:end])
@@ -109,12 +109,12 @@ func spread(sums []float32, rows []int32, weights []float32, offsets []int32, va
 
 // sumLanes returns a sum for each id, in dst's memory. add adds one read's
 // share of one lane.
-func (pl *plan) sumLanes(dst []float32, lanes int, add func(sums []float32, s *span, lane int)) []float32 {
-	n := len(pl.ids)
+func (pl *plan) sumLanes(dst []float32, p *Pass, add func(sums []float32, s *span, lane int)) []float32 {
+	n, lanes := len(pl.ids), len(p.lanes)-1
 	dst = sized(dst, n)
 	clear(dst)
 	// A right subtree has a spare array to itself, and leaves it zeros again.
-	pl.spare = sized(pl.spare, n*bits.Len(uint(lanes-1)))
+	p.spare = sized(p.spare, n*bits.Len(uint(lanes-1)))
 	var sum func(sums, spare []float32, first, end int)
 	sum = func(sums, spare []float32, first, end int) {
 		if end == first+1 {
@@ -138,6 +138,6 @@ func (pl *plan) sumLanes(dst []float32, lanes int, add func(sums []float32, s *s
 			}
 		}
 	}
-	sum(dst, pl.spare, 0, lanes)
+	sum(dst, p.spare, 0, lanes)
 	return dst
 }

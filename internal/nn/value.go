@@ -25,7 +25,7 @@ func (p *Pass) like(v *value, cols int) *value {
 
 func (p *Pass) backward(step func()) {
 	if p.training {
-		p.tape = append(p.tape, step)
+		p.node.tape = append(p.node.tape, step)
 	}
 }
 

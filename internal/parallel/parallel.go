@@ -59,7 +59,7 @@ func For(threads, n int, fn func(i int)) {
 	withdraw(l)
 	// The caller may hold locks, so it must not run other loops' items while
 	// it waits. Yielding hands its core to a helper, which may.
-	if !await(func() bool { return l.left.Load() == 0 }) {
+	if !Await(func() bool { return l.left.Load() == 0 }) {
 		<-l.finished
 	}
 }
@@ -119,15 +119,15 @@ func take(sleep bool) *loop {
 
 func help() {
 	for {
-		found := await(func() bool { return board.open.Load() > 0 })
+		found := Await(func() bool { return board.open.Load() > 0 })
 		if l := take(!found); l != nil {
 			l.run()
 		}
 	}
 }
 
-// await reports whether ready came true before patience ran out.
-func await(ready func() bool) bool {
+// Await reports whether ready came true before patience ran out.
+func Await(ready func() bool) bool {
 	for range patience {
 		for range looksPerYield {
 			if ready() {

@@ -2,14 +2,16 @@ package train
 
 import (
 	"errors"
-	"fmt"
 	"math/bits"
-	"strconv"
+	"slices"
 	"strings"
 
+	"github.com/gradmesh/gradmesh/internal/device"
+	"github.com/gradmesh/gradmesh/internal/device/cpu"
 	"github.com/gradmesh/gradmesh/internal/device/cuda"
 	"github.com/gradmesh/gradmesh/internal/engine"
 	"github.com/gradmesh/gradmesh/internal/job"
+	"github.com/gradmesh/gradmesh/internal/nn"
 )
 
 // A GPU waits while the host finds a pass's distinct ids and moves their rows,
@@ -20,55 +22,127 @@ const (
 	lanesPerPass     = 8
 )
 
-// OpenDevices opens what the --device flag names, for a job of the given lanes.
-func OpenDevices(name string, threads, lanes int) (engine.Devices, error) {
-	if name == "" || name == "cpu" {
-		return engine.CPUs(threads, lanes), nil
-	}
-	gpus, err := parseGPUs(name)
+// OpenDevices opens what the --device flag names, each to take lanes of its own
+// through every layer.
+func OpenDevices(list string, threads, lanes int) (engine.Devices, error) {
+	names, err := parseDevices(list)
 	if err != nil {
 		return engine.Devices{}, err
+	} else if names == nil {
+		return engine.CPUs(threads, lanes), nil
 	}
-	passes := max(1, min(mostPassesPerGPU, threads/len(gpus), lanes/len(gpus)/lanesPerPass))
-	var devices engine.Devices
-	for range 1 << (bits.Len(uint(passes)) - 1) {
-		for _, number := range gpus {
-			d, err := cuda.Open(number)
-			if err != nil {
-				return engine.Devices{}, errors.Join(err, devices.Close())
-			}
-			devices.List = append(devices.List, d)
-		}
-	}
-	return devices, nil
+	gpus := slices.DeleteFunc(slices.Clone(names), func(n device.Name) bool { return !n.GPU })
+	passes := max(1, min(mostPassesPerGPU, threads/len(names), lanes/len(names)/lanesPerPass))
+	return open(append(names, slices.Repeat(gpus, 1<<(bits.Len(uint(passes))-1)-1)...), 1)
 }
 
-// parseGPUs returns the numbers in a list such as cuda:0,cuda:1.
-func parseGPUs(list string) (numbers []int, err error) {
-	for name := range strings.SplitSeq(list, ",") {
-		if name == "cuda" {
-			name = "cuda:0"
-		}
-		digits, isGPU := strings.CutPrefix(name, "cuda:")
-		number, err := strconv.ParseUint(digits, 10, 31)
-		if !isGPU || err != nil {
-			return nil, &job.Error{Err: fmt.Errorf("unknown device %q; want cpu, cuda, cuda:N or a list such as cuda:0,cuda:1", list)}
-		}
-		numbers = append(numbers, int(number))
+// place returns where a worker runs each layer, or nil if the job does not place them.
+func place(j *job.Job, g *nn.Graph, p post) (*nn.Placement, error) {
+	auto, named := j.Placement == job.AutoPlacement, slices.ContainsFunc(j.Model.Layers, func(l nn.Layer) bool { return l.Device != "" })
+	others, err := parseDevices(p.Device)
+	if err != nil || j.Placement == job.NoPlacement || !auto && !named {
+		return nil, err
 	}
-	return numbers, nil
+	if others == nil {
+		for number := range min(p.Threads, device.MaxNumber+1) {
+			others = append(others, device.Name{Number: number})
+		}
+	}
+	if !auto {
+		others = others[:1]
+	}
+	return new(g.Place(others)), nil
+}
+
+// openDevices opens the devices of a worker with so many lanes.
+func openDevices(j *job.Job, g *nn.Graph, p post, lanes int) (d engine.Devices, err error) {
+	placement, err := place(j, g, p)
+	if err != nil {
+		return d, err
+	} else if placement == nil {
+		d, err = OpenDevices(p.Device, p.Threads, lanes)
+	} else {
+		// A run is under way from a chain's first device to its last, and back.
+		d, err = open(placement.Devices, min(lanes, 2*len(placement.Devices)-1))
+		d.Placement = placement
+	}
+	if err != nil || p.Trace == nil {
+		return d, err
+	}
+	var tracks []string
+	for _, dev := range d.List {
+		tracks = append(tracks, dev.Name.String())
+	}
+	d.Trace, err = p.Trace.Join(p.Rank, p.Workers, tracks)
+	return d, err
+}
+
+func open(names []device.Name, contexts int) (d engine.Devices, err error) {
+	for i, name := range names {
+		d.List = append(d.List, engine.Device{Name: name})
+		for range contexts {
+			var c device.Device = cpu.New(1)
+			if name.GPU {
+				if c, err = cuda.Open(name.Number); err != nil {
+					return engine.Devices{}, errors.Join(err, d.Close())
+				}
+			}
+			d.List[i].Contexts = append(d.List[i].Contexts, c)
+		}
+	}
+	return d, nil
+}
+
+// parseDevices reads the --device flag. It returns nil for cpu, which means all of the threads.
+func parseDevices(list string) (names []device.Name, err error) {
+	if list == "" || list == "cpu" {
+		return nil, nil
+	}
+	for text := range strings.SplitSeq(list, ",") {
+		if text == "cpu" {
+			text = list // how much of the processor it would mean here is not clear
+		}
+		name, err := device.ParseName(text)
+		if err != nil {
+			return nil, &job.Error{Err: err}
+		}
+		names = append(names, name)
+	}
+	return names, nil
 }
 
 // shareGPUs returns one worker's part of what the --device flag names. Workers
-// share a GPU only if there are too few.
-func shareGPUs(name string, workers, rank int) string {
-	all := strings.Split(name, ",")
-	first := rank * len(all) / workers
-	return strings.Join(all[first:max(first+1, (rank+1)*len(all)/workers)], ",")
+// share a GPU only if there are too few, and each has CPU devices of its own.
+func shareGPUs(list string, workers, rank int) string {
+	var own, gpus []string
+	for text := range strings.SplitSeq(list, ",") {
+		if name, _ := device.ParseName(text); name.GPU {
+			gpus = append(gpus, text)
+		} else {
+			own = append(own, text)
+		}
+	}
+	first := rank * len(gpus) / workers
+	return strings.Join(slices.Concat(gpus[first:min(len(gpus), max(first+1, (rank+1)*len(gpus)/workers))], own), ",")
 }
 
 // checkDevices reports a device that cannot be used.
-func checkDevices(_ *job.Job, o Options) error {
-	devices, err := OpenDevices(o.Device, 1, 1)
-	return errors.Join(err, devices.Close())
+func checkDevices(j *job.Job, o Options) error {
+	tried := map[string]bool{"": true}
+	try := func(list string) error {
+		if tried[list] {
+			return nil
+		}
+		tried[list] = true
+		devices, err := OpenDevices(list, 1, 1)
+		return errors.Join(err, devices.Close())
+	}
+	for i, l := range j.Model.Layers {
+		if j.Placement == job.NoPlacement {
+			break
+		} else if err := try(l.Device); err != nil {
+			return j.LayerFault(&nn.LayerError{Index: i, Name: l.Name, Err: err})
+		}
+	}
+	return try(o.Device)
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/gradmesh/gradmesh/internal/job"
 	"github.com/gradmesh/gradmesh/internal/nn"
 	"github.com/gradmesh/gradmesh/internal/scorer"
+	"github.com/gradmesh/gradmesh/internal/trace"
 )
 
 // An order has a worker train on the batches [From, To) of an epoch, or as many
@@ -52,6 +53,7 @@ type post struct {
 	Target                 string
 	Rank, Workers, Threads int
 	Device                 string
+	Trace                  *trace.File // may be nil
 	Timeout                time.Duration
 	MaxMemory              int64 // of an embedded store
 }
@@ -81,7 +83,7 @@ func openRig(ctx context.Context, j *job.Job, graph *nn.Graph, p post, training 
 		return r, err
 	}
 	first, end := r.client.Lanes()
-	if r.devices, err = OpenDevices(p.Device, p.Threads, end-first); err == nil {
+	if r.devices, err = openDevices(j, graph, p, end-first); err == nil {
 		err = engine.Declare(ctx, r.client, j, graph)
 	}
 	newEngine := engine.NewRemote

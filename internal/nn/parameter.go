@@ -1,0 +1,161 @@
+package nn
+
+import (
+	"slices"
+
+	"github.com/gradmesh/gradmesh/internal/device"
+)
+
+// A paramState is what one device has of a parameter.
+type paramState struct {
+	values device.Matrix // a tensor, or the distinct rows of a table
+	picked device.Matrix // the gradients of all that is picked from a table, where it is first used
+}
+
+// A sharedParam is what the host has of one.
+type sharedParam struct {
+	values []float32
+	rows   int
+	sums   [][]float32 // the gradient's bands
+	joined []float32
+}
+
+// A credit is one use's share of a parameter's gradient.
+type credit struct {
+	param *Param
+	device.Term
+	x, dy []float32 // on the host, if another device sums any of it
+}
+
+// findIDs works out a lookup's plan.
+func (p *Pass) findIDs(lookup int) {
+	plan := &p.plans[lookup]
+	if p.err = plan.fill(p.graph.lookups[lookup], p); p.err != nil {
+		return
+	}
+	for _, param := range p.graph.Params {
+		if param.ByRow() && param.lookup == lookup {
+			p.store.Expect(param, plan.ids)
+		}
+	}
+}
+
+// pull gets a parameter's values, once for all devices.
+func (p *Pass) pull(param *Param) {
+	s := &p.shared[param.Index]
+	var ids []uint64
+	if s.rows = int(param.Rows); param.ByRow() {
+		ids = p.plans[param.lookup].ids
+		s.rows = len(ids)
+	}
+	p.params[param.Index].values = p.upload(s.rows, param.Cols, func(host []float32) {
+		s.values, p.err = host, p.store.Pull(param, host, ids)
+	})
+}
+
+// tensor returns a parameter's values.
+func (p *Pass) tensor(param *Param) device.Matrix {
+	own := &p.params[param.Index]
+	if s := &p.shared[param.Index]; own.values.Absent() {
+		own.values = p.dev.Borrow(s.values, s.rows, param.Cols)
+	}
+	return own.values
+}
+
+// credit records one use's share, xᵀ·dy, of a tensor's gradient.
+func (p *Pass) credit(param *Param, x, dy device.Matrix, items *items) {
+	lanes := p.lanes
+	if items != nil {
+		lanes = items.lanes
+	}
+	p.node.credits = append(p.node.credits, credit{param: param, Term: device.Term{X: x, DY: dy, Lanes: lanes}})
+}
+
+// termsOf appends a node's shares of a parameter's gradient, as matrices of this
+// device, in the order of the forward pass.
+func (p *Pass) termsOf(terms []device.Term, node int, param *Param) []device.Term {
+	for _, c := range slices.Backward(p.nodes[node].credits) {
+		if c.param != param {
+			continue
+		}
+		if p.of[node] != p.place {
+			if c.DY = p.dev.Borrow(c.dy, c.DY.Rows, c.DY.Cols); !c.X.Absent() {
+				c.X = p.dev.Borrow(c.x, c.X.Rows, c.X.Cols)
+			}
+		}
+		terms = append(terms, c.Term)
+	}
+	return terms
+}
+
+// sumGradient computes one band of a parameter's gradient, from its uses in graph order.
+func (p *Pass) sumGradient(param *Param, at int) {
+	bands := p.bands[param.Index]
+	var grad device.Matrix
+	if param.ByRow() {
+		grad = p.sumRows(param)
+	} else {
+		p.terms = p.terms[:0]
+		for _, user := range param.users {
+			p.terms = p.termsOf(p.terms, user, param)
+		}
+		for i, t := range p.terms {
+			p.terms[i].DY = t.DY.Columns(bands[at].first, bands[at].cols)
+		}
+		grad = p.dev.New(int(param.Rows), bands[at].cols)
+		p.dev.SumProducts(grad, p.terms)
+	}
+	if p.shared[param.Index].sums[at] = p.export(grad); at > 0 {
+		p.wait() // the first band's device pushes
+	}
+}
+
+// sumRows returns the gradient of a table's distinct rows or, if it has one
+// number a row, of all that was picked, for push to scatter.
+func (p *Pass) sumRows(param *Param) device.Matrix {
+	plan, picked := &p.plans[param.lookup], p.params[param.Index].picked
+	for use, user := range param.users {
+		span := &plan.spans[use]
+		for _, t := range p.termsOf(p.terms[:0], user, param) {
+			p.dev.Map(picked.Band(span.firstRow, span.rows), scaled(t.DY.Reshape(param.Cols), 1))
+		}
+	}
+	// Scaled before the sum: after it, the rounding would depend on how many
+	// lanes this run holds.
+	if param.Scale != 1 {
+		p.dev.Map(picked, scaled(picked, param.Scale))
+	}
+	if param.Cols == 1 {
+		return picked
+	}
+	grad := p.dev.New(len(plan.ids), param.Cols)
+	p.dev.Gather(grad, picked, plan.backward, 1, false)
+	return grad
+}
+
+func (p *Pass) push(param *Param) {
+	if p.wait(); p.err != nil {
+		return
+	}
+	s := &p.shared[param.Index]
+	grad := s.sums[0]
+	if len(s.sums) > 1 {
+		s.joined = sized(s.joined, s.rows*param.Cols)
+		for at, b := range p.bands[param.Index] {
+			for row := range s.rows {
+				copy(s.joined[row*param.Cols+b.first:][:b.cols], s.sums[at][row*b.cols:])
+			}
+		}
+		grad = s.joined
+	}
+	if !param.ByRow() {
+		p.err = p.store.Push(param, grad, nil, nil)
+		return
+	}
+	plan := &p.plans[param.lookup]
+	if param.Cols == 1 {
+		s.joined = plan.scatter(s.joined, grad, p)
+		grad = s.joined
+	}
+	p.err = p.store.Push(param, grad, plan.ids, plan.counts)
+}
