@@ -134,9 +134,9 @@ func (p *Pass) upload(rows, cols int, fill func(host []float32)) device.Matrix {
 	return m
 }
 
-// scratch returns n int32s of undefined value that last for this run.
+// scratch returns n int32s of undefined value that last for this run. It is never nil.
 func (p *Pass) scratch(n int) []int32 {
-	if cap(p.ints)-len(p.ints) < n {
+	if p.ints == nil || cap(p.ints)-len(p.ints) < n {
 		p.ints = make([]int32, 0, 2*(cap(p.ints)+n))
 	}
 	start := len(p.ints)

@@ -189,7 +189,7 @@ func (pl *plan) rowIDs(r *read, place int, ids []uint64, bound uint64) ([]uint64
 	}
 	pl.mapped = sized(pl.mapped, len(ids))
 	c := r.columns[place]
-	hashed := c.Kind == feature.Categorical || c.Kind == feature.Numeric || c.Kind == feature.Text
+	hashed := c.Hashed()
 	for i, id := range ids {
 		switch {
 		case r.numbers:

@@ -17,6 +17,7 @@ import (
 	"github.com/gradmesh/gradmesh/internal/feed"
 	"github.com/gradmesh/gradmesh/internal/job"
 	"github.com/gradmesh/gradmesh/internal/nn"
+	"github.com/gradmesh/gradmesh/internal/trace"
 	"github.com/gradmesh/gradmesh/internal/wire"
 	"github.com/gradmesh/gradmesh/pserver"
 )
@@ -27,6 +28,7 @@ type site struct {
 	Options
 	cancel context.CancelCauseFunc
 
+	trace     *trace.File // may be nil
 	addresses []string
 	listeners []*pserver.Server
 	servers   []*child.Process
@@ -52,11 +54,16 @@ func (s *site) fail(err error) {
 
 func (s *site) target() string { return strings.Join(s.addresses, ",") }
 
-func (s *site) start(ctx context.Context, j *job.Job, graph *nn.Graph, set *feed.Set) error {
+func (s *site) start(ctx context.Context, j *job.Job, graph *nn.Graph, set *feed.Set) (err error) {
+	if s.Trace != "" {
+		if s.trace, err = trace.Create(s.Trace); err != nil {
+			return fmt.Errorf("--trace: %w", err)
+		}
+	}
 	if err := s.startServers(ctx); err != nil {
 		return err
 	}
-	alone := post{Target: s.target(), Workers: 1, Threads: s.Threads, Device: s.Device, Timeout: s.Timeout}
+	alone := post{Target: s.target(), Workers: 1, Threads: s.Threads, Device: s.Device, Trace: s.trace, Timeout: s.Timeout}
 	if s.addresses == nil {
 		alone.MaxMemory = s.MaxMemory
 	}
@@ -77,6 +84,9 @@ func (s *site) start(ctx context.Context, j *job.Job, graph *nn.Graph, set *feed
 	for rank := range s.Workers {
 		p, m := alone, &member{name: fmt.Sprint("worker ", rank), orders: make(chan order, 1), busy: true}
 		p.Rank, p.Workers, p.Threads, p.Device = rank, s.Workers, share(s.Threads, s.Workers, rank), shareGPUs(s.Device, s.Workers, rank)
+		if placement, _ := place(j, graph, p); rank == 0 && placement != nil {
+			s.Console.Placed(graph, *placement)
+		}
 		s.crew.members = append(s.crew.members, m)
 		if s.Workers > 1 && s.Program != "" {
 			err = s.startChild(m, briefing{post: p, Job: j}, set, listen)
@@ -204,7 +214,7 @@ func (s *site) finish(ctx context.Context) (gradmesh.Status, error) {
 	for _, r := range s.rigs {
 		err = cmp.Or(err, r.close())
 	}
-	if s.addresses == nil {
+	if err = cmp.Or(err, s.trace.Finish()); s.addresses == nil {
 		return gradmesh.Status{Workers: []gradmesh.WorkerStatus{s.rigs[0].client.Stats()}}, err
 	}
 	status, unread := gradmesh.ReadStatus(ctx, s.target(), gradmesh.Options{Timeout: s.Timeout})
@@ -217,7 +227,7 @@ func (s *site) abandon() {
 	for _, r := range s.rigs {
 		r.drop()
 	}
-	_ = s.stopServers(0)
+	_, _ = s.trace.Finish(), s.stopServers(0)
 }
 
 func (s *site) stopWorkers(grace time.Duration) error {

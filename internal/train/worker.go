@@ -78,6 +78,8 @@ func openRig(ctx context.Context, j *job.Job, graph *nn.Graph, p post, training 
 		if t.Round() > 1 {
 			o.ExchangeEvery = gradmesh.OnRequest // so that the parent can count them
 		}
+	} else {
+		p.Trace = nil
 	}
 	if r.client, err = gradmesh.Open(ctx, p.Target, o); err != nil {
 		return r, err
