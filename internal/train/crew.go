@@ -59,7 +59,7 @@ func (c *crew) total() (t tally) {
 func (c *crew) flaws(parent *feed.Set) (skipped int, cut int64) {
 	skipped, cut = parent.Skipped(), parent.Cut()
 	for _, m := range c.members {
-		skipped = max(skipped, m.last.Skipped)
+		skipped, cut = max(skipped, m.last.Skipped), max(cut, m.last.Cut)
 	}
 	return skipped, cut
 }

@@ -44,6 +44,7 @@ type report struct {
 	Rank      int
 	Exchanges int64 // its steps, as the servers count them
 	Skipped   int   // bad rows
+	Cut       int64 // cells that were too long
 	Done      bool  // it is ready for an order
 	EpochOver bool  // the order that is done went past the last batch
 }
@@ -231,7 +232,7 @@ func (w *worker) tell(done, epochOver bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if done {
-		w.now.Skipped = w.set.Skipped()
+		w.now.Skipped, w.now.Cut = w.set.Skipped(), w.set.Cut()
 	}
 	r := w.now
 	r.Rank, r.Done, r.EpochOver = w.Rank, done, epochOver
