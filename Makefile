@@ -55,6 +55,7 @@ bench-quick:
 fixtures: $(PEERS)/ready
 	$(PEERS)/bin/python optim/testdata/make_fixtures.py
 	$(PEERS)/bin/python internal/engine/testdata/make_deepfm.py
+	$(PEERS)/bin/python internal/nn/testdata/make_sequences.py
 
 $(GOLANGCI):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION)

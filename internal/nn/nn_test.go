@@ -81,7 +81,7 @@ func randomBatch(n int) *feature.Batch {
 	return b
 }
 
-func parse(t *testing.T, text string) []Layer {
+func parse(t testing.TB, text string) []Layer {
 	t.Helper()
 	var layers []Layer
 	text = "[{" + strings.NewReplacer("\n", "}, {", "\t", "").Replace(text) + "}]"
@@ -325,6 +325,15 @@ func TestFaultsShowWithoutData(t *testing.T) {
 		"name: g, type: dense, inputs: [e], units: 4\nname: top, type: fm, inputs: [g]":           "not a list of vectors",
 		ragged + "name: top, type: concat, inputs: [e, f, r]":                                     `3 numbers for each id in ["bag" "a"]`,
 		"name: g, type: dense, inputs: [e], units: 99999\nname: top, type: cross, inputs: [g, g]": "over the limit",
+		"name: top, type: gru, inputs: [e], units: 2":                                             `a vector for each id of a sequence, as from an embedding with pool: none, but "e" gives 6`,
+		"name: top, type: attention, inputs: [e, f]":                                              "a vector for each id of a sequence",
+		"name: top, type: attention, inputs: [e, f, f]":                                           "takes 1 or 2 inputs, not 3",
+		sequence + "name: top, type: gru, inputs: [s]":                                            "units must be from 1",
+		sequence + "name: top, type: recurrent, inputs: [s], pool: all":                           `none, last, mean, max or sum, not "all"`,
+		sequence + "name: top, type: attention, inputs: [s, e]":                                   `its query must be 3 numbers for each example`,
+		sequence + "name: top, type: attention, inputs: [s, s]":                                   `but "s" gives 3 numbers for each id`,
+		sequence + "name: top, type: attention, inputs: [s], scale: 0":                            "above 0",
+		sequence + "name: top, type: attention, inputs: [s, e], share: q":                         "no parameter to share",
 	} {
 		if err := Check(parse(t, twoEmbeddings+text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s:\ngot %v, want %s", text, err, want)
@@ -335,10 +344,12 @@ func TestFaultsShowWithoutData(t *testing.T) {
 func TestFaultsThatNeedTheData(t *testing.T) {
 	spec := feature.Spec{Task: feature.Binary, Columns: testColumns}
 	for text, want := range map[string]string{
-		"name: e, type: embedding, columns: [a], dim: 2":    "gives 2 numbers, but this binary task needs 1",
-		"name: e, type: embedding, columns: [z], dim: 1":    `"z" is not among the feature columns`,
-		"name: e, type: numeric, columns: [a]":              `column "a" is categorical`,
-		"name: e, type: vector, columns: [image], width: 1": `column "image" has 5 numbers`,
+		"name: e, type: embedding, columns: [a], dim: 2":                                   "gives 2 numbers, but this binary task needs 1",
+		"name: e, type: embedding, columns: [z], dim: 1":                                   `"z" is not among the feature columns`,
+		"name: e, type: numeric, columns: [a]":                                             `column "a" is categorical`,
+		"name: e, type: vector, columns: [image], width: 1":                                `column "image" has 5 numbers`,
+		ragged + "name: d, type: bias, inputs: [r]\nname: e, type: recurrent, inputs: [d]": `column "bag" is a bag`,
+		ragged + "name: e, type: pool, inputs: [r], pool: last":                            `column "bag" is a bag`,
 	} {
 		if _, err := Compile(parse(t, text), spec); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s:\ngot %v, want %s", text, err, want)
