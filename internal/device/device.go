@@ -125,6 +125,9 @@ type Product struct {
 	Bias       Matrix // one row; may be absent
 	Activation kernel.Activation
 	Accumulate bool // the sums start from dst
+	// Steady says that B serves many products and is not written until Reset, so
+	// that a device may keep it in a form of its own.
+	Steady bool
 }
 
 // A Term is one use's share of a parameter's gradient. Lane l owns rows

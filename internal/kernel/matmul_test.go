@@ -40,6 +40,7 @@ func randomOffsets(r *rand.Rand, parts, longest int) []int32 {
 }
 
 func TestMatMulIsOneFusedChainInKOrder(t *testing.T) {
+	var packed Packed
 	for seed := range uint64(150) {
 		r := rand.New(rand.NewPCG(seed, 1))
 		m, n, k := r.IntN(21), 1+r.IntN(140), r.IntN(24)
@@ -74,6 +75,10 @@ func TestMatMulIsOneFusedChainInKOrder(t *testing.T) {
 			got := start.clone()
 			MatMul(3, got, a, b, f)
 			wantBits(t, fmt.Sprintf("%s, seed %d", isa, seed), got.Data, want.Data)
+			got = start.clone()
+			packed.Set(b)
+			MatMulPacked(3, got, a, &packed, f)
+			wantBits(t, fmt.Sprintf("packed on %s, seed %d", isa, seed), got.Data, want.Data)
 		})
 	}
 }
@@ -82,9 +87,18 @@ func TestSumProductsChainsTermsAndAddsLanesAlongTheTree(t *testing.T) {
 	for seed := range uint64(100) {
 		r := rand.New(rand.NewPCG(seed, 2))
 		m, n, lanes := 1+r.IntN(15), 1+r.IntN(140), 1<<r.IntN(5)
-		terms := make([]Term, 1+r.IntN(3))
+		terms, longest := make([]Term, 1+r.IntN(3)), 4
+		switch {
+		case seed == 0:
+			m, n, lanes, longest = 100, 20, 2, 8*longLane // several threads
+		case seed < 10:
+			m, n, lanes, longest = 1+r.IntN(8), 1+r.IntN(80), 1<<(seed%4), 5*longLane
+		}
 		for i := range terms {
-			offsets := randomOffsets(r, lanes, 4)
+			offsets := randomOffsets(r, lanes, longest)
+			if seed%2 == 1 {
+				offsets[0] = offsets[1] // an empty lane
+			}
 			k := int(offsets[lanes])
 			terms[i] = Term{randomMatrix(r, m, k, true), randomMatrix(r, k, n, true), offsets}
 		}
@@ -174,6 +188,7 @@ func TestOutOfRangeArgumentsPanicBeforeTheAssemblyRuns(t *testing.T) {
 		"short input":     func() { Add(make([]float32, 16), make([]float32, 8, 16), make([]float32, 16)) },
 		"short data":      func() { MatMul(1, m(8, 8), Dense(make([]float32, 63), 8, 8), m(8, 8), Finish{}) },
 		"shapes":          func() { MatMul(1, m(8, 8), m(8, 4), m(8, 8), Finish{}) },
+		"packed shapes":   func() { MatMulPacked(1, m(8, 8), m(8, 4), new(Packed), Finish{}) },
 		"three lanes":     func() { SumProducts(1, m(8, 8), []Term{{m(8, 3), m(3, 8), []int32{0, 1, 2, 3}}}) },
 		"lanes past end":  func() { SumProducts(1, m(8, 8), []Term{{m(8, 3), m(3, 8), []int32{0, 4}}}) },
 		"negative pick":   func() { Gather(m(1, 8), m(2, 8), Picks{Rows: []int32{-1}}, 1, false) },

@@ -27,6 +27,11 @@ func (m *Matrix) from(i, j int) []float32 {
 	return m.Data[min(i*m.RowStep+j*m.ColStep, len(m.Data)):]
 }
 
+// window views a part of m.
+func (m *Matrix) window(p part) Matrix {
+	return Matrix{Data: m.from(p.i0, p.j0), Rows: p.i1 - p.i0, Cols: p.j1 - p.j0, RowStep: m.RowStep, ColStep: m.ColStep}
+}
+
 // check panics unless m has the given size and lies within its data, on which
 // the assembly relies.
 func (m *Matrix) check(rows, cols int) {

@@ -51,6 +51,24 @@ func TestVectorKernelsMatchTheirTwinsAtEveryLength(t *testing.T) {
 		kernels[fmt.Sprint("Apply ", f)] = func(dst, a, _ []float32) { f.Apply(dst, a) }
 		kernels[fmt.Sprint("Grad ", f)] = f.Grad
 	}
+	// These leave all of their results in dst, added up.
+	kernels["Gates"] = func(dst, a, b []float32) {
+		x, h := slices.Concat(a, b, dst), slices.Concat(dst, dst, b)
+		Gates(dst, b, x, h)
+		addThirds(dst, x)
+	}
+	kernels["GatesGrad"] = func(dst, a, b []float32) {
+		x, h := slices.Concat(b, dst, b), slices.Concat(dst, dst, dst)
+		GatesGrad(dst, a, b, x, h)
+		addThirds(dst, x)
+		addThirds(dst, h)
+	}
+	kernels["raise"] = func(dst, a, b []float32) {
+		marks := slices.Clone(b)
+		raise(dst, marks, a, 7)
+		raise(dst, marks, a, 9) // ties
+		Add(dst, dst, marks)
+	}
 	odd := []float32{0, float32(math.Copysign(0, -1)), 1e-42, -1e-30, 30, -90, 100, -1e30}
 	for name, run := range kernels {
 		for n := range 100 {
@@ -69,6 +87,12 @@ func TestVectorKernelsMatchTheirTwinsAtEveryLength(t *testing.T) {
 				wantBits(t, fmt.Sprintf("%s on %s, length %d", name, isa, n), got, want)
 			})
 		}
+	}
+}
+
+func addThirds(dst, row []float32) {
+	for i, v := range row {
+		dst[i%len(dst)] += v
 	}
 }
 

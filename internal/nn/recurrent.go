@@ -94,7 +94,7 @@ func (r *recurrence) states(p *Pass, x *value, t *timeline) *value {
 	for step := 1; step <= t.steps(); step++ {
 		from, to, rows := t.step(step)
 		state := h.m.Band(from, rows)
-		op := device.Product{A: state, B: weight, Bias: bias, Activation: r.state.activation, Accumulate: !r.gated}
+		op := device.Product{A: state, B: weight, Bias: bias, Activation: r.state.activation, Accumulate: !r.gated, Steady: true}
 		if step == 1 { // the state is zeros
 			op.A, op.B = state.Columns(0, 0), weight.Band(0, 0)
 		}
@@ -116,7 +116,7 @@ func (r *recurrence) states(p *Pass, x *value, t *timeline) *value {
 				p.dev.Map(dterm, device.Expr{Op: device.Derive, A: dnext, B: h.m.Band(to, rows), Activation: r.state.activation})
 			}
 			if step > 1 {
-				p.dev.MatMul(dstate, device.Product{A: dterm, B: weight, TransposeB: true, Accumulate: true})
+				p.dev.MatMul(dstate, device.Product{A: dterm, B: weight, TransposeB: true, Accumulate: true, Steady: true})
 			}
 		}
 		r.credit(p, x, h, t, fromInput, fromState)

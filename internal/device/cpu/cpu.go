@@ -3,6 +3,8 @@
 package cpu
 
 import (
+	"slices"
+
 	"github.com/gradmesh/gradmesh/internal/device"
 	"github.com/gradmesh/gradmesh/internal/kernel"
 )
@@ -15,6 +17,14 @@ type Device struct {
 	buffers []*buffer
 	used    int
 	terms   []kernel.Term
+	// The steady matrices since Reset, and their packed forms, which are reused as buffers are.
+	steady []operand
+	packed []*kernel.Packed
+}
+
+type operand struct {
+	device.Matrix
+	transposed bool
 }
 
 type buffer struct{ data []float32 }
@@ -36,7 +46,7 @@ func (d *Device) New(rows, cols int) device.Matrix {
 }
 
 // Reset implements device.Device.
-func (d *Device) Reset() { d.used = 0 }
+func (d *Device) Reset() { d.used, d.steady = 0, d.steady[:0] }
 
 // Upload implements device.Device.
 func (d *Device) Upload(m device.Matrix, fill func([]float32)) { fill(d.Download(m)) }
@@ -59,7 +69,7 @@ func (d *Device) Idle() bool { return true }
 
 // Close implements device.Device.
 func (d *Device) Close() error {
-	d.buffers, d.used = nil, 0
+	*d = Device{threads: d.threads}
 	return nil
 }
 
@@ -89,7 +99,18 @@ func (d *Device) MatMul(dst device.Matrix, p device.Product) {
 		b = b.T()
 	}
 	finish := kernel.Finish{Accumulate: p.Accumulate, Bias: view(p.Bias).Data, Activation: p.Activation}
-	kernel.MatMul(d.threads, view(dst), view(p.A), b, finish)
+	if !p.Steady {
+		kernel.MatMul(d.threads, view(dst), view(p.A), b, finish)
+		return
+	}
+	i := slices.Index(d.steady, operand{p.B, p.TransposeB})
+	if i < 0 {
+		if i, d.steady = len(d.steady), append(d.steady, operand{p.B, p.TransposeB}); i == len(d.packed) {
+			d.packed = append(d.packed, new(kernel.Packed))
+		}
+		d.packed[i].Set(b)
+	}
+	kernel.MatMulPacked(d.threads, view(dst), view(p.A), d.packed[i], finish)
 }
 
 var one = []float32{1}

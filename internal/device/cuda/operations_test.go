@@ -276,6 +276,9 @@ func TestMatMul(t *testing.T) {
 		if r.flip() {
 			p.Bias = r.matrix(1, n)
 		}
+		if p.Steady = r.flip(); p.Steady {
+			r.MatMul(r.matrix(m, n), p)
+		}
 		r.MatMul(r.matrix(m, n), p)
 	})
 }

@@ -1,0 +1,120 @@
+package kernel
+
+import "math/bits"
+
+// A Term is a product whose k runs over the examples of several lanes: lane l
+// owns columns Lanes[l] to Lanes[l+1] of A, and those rows of B.
+type Term struct {
+	A, B  Matrix
+	Lanes []int32
+}
+
+// SumProducts sets c to the sum of the terms' products, in the order that
+// makes it independent of how lanes are dealt out. Within a lane, one chain of
+// fused multiply-adds runs through the terms in turn. The lanes, a power of
+// two, are then added along a binary tree.
+func SumProducts(threads int, c Matrix, terms []Term) {
+	c.checkRows()
+	lanes, k := len(terms[0].Lanes)-1, 0
+	for _, term := range terms {
+		term.check(&c, lanes)
+		k += term.B.Rows
+	}
+	if k >= longLane*lanes && k > 4*longLane {
+		eachPart(threads, &c, k, laneStretch, func(w *workspace, p part) {
+			if n := bits.Len(uint(lanes-1)) * (p.i1 - p.i0) * blockCols; len(w.subtrees) < n {
+				w.subtrees = Aligned(n)
+			}
+			w.sumLongLanes(c.window(p), terms, p, 0, lanes, w.subtrees)
+		})
+		return
+	}
+	eachPart(threads, &c, k, k, func(w *workspace, p part) {
+		packed := w.panels
+		for j := p.j0; j < p.j1; j += w.panel {
+			cols := min(w.panel, p.j1-j)
+			for n := range terms {
+				b := &terms[n].B
+				w.pack(packed, b, 0, b.Rows, j, cols)
+				packed = packed[b.Rows*w.padded(cols):]
+			}
+		}
+		for i := p.i0; i < p.i1; i += tileRows {
+			for j := p.j0; j < p.j1; j += w.panel {
+				t := tile{rows: min(tileRows, p.i1-i), cols: min(w.panel, p.j1-j), c: c.from(i, j), cRow: c.RowStep}
+				w.sumLanes(t, terms, i, w.panels[(j-p.j0)*k:])
+			}
+		}
+	})
+}
+
+// Lanes of sequences have a row for each id. Packed whole they would leave the
+// cache, so long ones go in stretches.
+const longLane, laneStretch = 256, 256
+
+// sumLongLanes sets sum to a part of SumProducts over lanes first to end. A right
+// subtree waits in spare.
+func (w *workspace) sumLongLanes(sum Matrix, terms []Term, p part, first, end int, spare []float32) {
+	if end == first+1 {
+		for n, term := range terms {
+			k0, k1 := int(term.Lanes[first]), int(term.Lanes[end])
+			share := product{c: sum, a: term.A.window(part{p.i0, p.i1, k0, k1}), b: term.B.window(part{k0, k1, p.j0, p.j1})}
+			share.Accumulate = n > 0
+			w.multiply(&share, part{0, sum.Rows, 0, sum.Cols}, laneStretch)
+		}
+		return
+	}
+	middle, right := (first+end)/2, Dense(spare, sum.Rows, sum.Cols)
+	w.sumLongLanes(sum, terms, p, first, middle, spare)
+	w.sumLongLanes(right, terms, p, middle, end, spare[sum.Rows*blockCols:])
+	for i := range sum.Rows {
+		Add(sum.Row(i), sum.Row(i), right.Row(i))
+	}
+}
+
+// sumLanes computes one tile of SumProducts. The lane's number is a binary
+// counter: each carry is a subtree that this lane completes.
+func (w *workspace) sumLanes(result tile, terms []Term, i int, panel []float32) {
+	t := result
+	t.bRow, t.fromRow = w.padded(t.cols), blockCols
+	lanes := len(terms[0].Lanes) - 1
+	for lane := range lanes {
+		t.from, t.depth, t.c, t.cRow = nil, 0, w.chain[:], blockCols
+		packed := panel
+		for n := range terms {
+			term := &terms[n]
+			k0 := int(term.Lanes[lane])
+			t.k, t.b = int(term.Lanes[lane+1])-k0, packed[k0*t.bRow:]
+			t.a, t.aRow, t.aCol = term.A.from(i, k0), term.A.RowStep, term.A.ColStep
+			if n == len(terms)-1 {
+				t.depth = bits.TrailingZeros(^uint(lane))
+				if t.c = w.stack[t.depth*tileSize:]; lane == lanes-1 {
+					t.c, t.cRow = result.c, result.cRow
+				}
+			}
+			w.run(&t, w.stack[:])
+			t.from, packed = w.chain[:], packed[term.B.Rows*t.bRow:]
+		}
+	}
+}
+
+func (t *Term) check(c *Matrix, lanes int) {
+	t.A.check(c.Rows, t.B.Rows)
+	t.B.check(t.B.Rows, c.Cols)
+	if len(t.Lanes) != lanes+1 || bits.OnesCount(uint(lanes)) != 1 || lanes > 1<<maxTreeDepth {
+		panic("kernel: a sum's terms must have the same lanes, a power of two")
+	}
+	checkOffsets(t.Lanes, t.B.Rows)
+}
+
+// checkOffsets panics unless offsets rise from zero or more to at most limit.
+func checkOffsets(offsets []int32, limit int) {
+	var last, fell int32
+	for _, o := range offsets {
+		fell |= o - last
+		last = o
+	}
+	if fell < 0 || int(last) > limit {
+		panic("kernel: offsets out of order or out of range")
+	}
+}
