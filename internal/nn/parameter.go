@@ -17,7 +17,7 @@ type sharedParam struct {
 	values []float32
 	rows   int
 	sums   [][]float32 // the gradient's bands
-	joined []float32
+	joined []float32   // a gradient that the host puts together
 }
 
 // A credit is one use's share of a parameter's gradient.
@@ -90,29 +90,27 @@ func (p *Pass) termsOf(terms []device.Term, node int, param *Param) []device.Ter
 
 // sumGradient computes one band of a parameter's gradient, from its uses in graph order.
 func (p *Pass) sumGradient(param *Param, at int) {
-	bands := p.bands[param.Index]
-	var grad device.Matrix
+	s, b := &p.shared[param.Index], p.bands[param.Index][at]
 	if param.ByRow() {
-		grad = p.sumRows(param)
-	} else {
-		p.terms = p.terms[:0]
-		for _, user := range param.users {
-			p.terms = p.termsOf(p.terms, user, param)
-		}
-		for i, t := range p.terms {
-			p.terms[i].DY = t.DY.Columns(bands[at].first, bands[at].cols)
-		}
-		grad = p.dev.New(int(param.Rows), bands[at].cols)
-		p.dev.SumProducts(grad, p.terms)
+		s.sums[0] = p.sumRows(param)
+		return
 	}
-	if p.shared[param.Index].sums[at] = p.export(grad); at > 0 {
+	p.terms = p.terms[:0]
+	for _, user := range param.users {
+		p.terms = p.termsOf(p.terms, user, param)
+	}
+	for i, t := range p.terms {
+		p.terms[i].DY = t.DY.Columns(b.first, b.cols)
+	}
+	grad := p.dev.New(int(param.Rows), b.cols)
+	p.dev.SumProducts(grad, p.terms)
+	if s.sums[at] = p.export(grad); at > 0 {
 		p.wait() // the first band's device pushes
 	}
 }
 
-// sumRows returns the gradient of a table's distinct rows or, if it has one
-// number a row, of all that was picked, for push to scatter.
-func (p *Pass) sumRows(param *Param) device.Matrix {
+// sumRows returns the gradient of a table's distinct rows.
+func (p *Pass) sumRows(param *Param) []float32 {
 	plan, picked := &p.plans[param.lookup], p.params[param.Index].picked
 	for use, user := range param.users {
 		span := &plan.spans[use]
@@ -126,11 +124,14 @@ func (p *Pass) sumRows(param *Param) device.Matrix {
 		p.dev.Map(picked, scaled(picked, param.Scale))
 	}
 	if param.Cols == 1 {
-		return picked
+		s, outputs := &p.shared[param.Index], p.export(picked)
+		p.wait()
+		s.joined = plan.scatter(s.joined, outputs, p)
+		return s.joined
 	}
 	grad := p.dev.New(len(plan.ids), param.Cols)
 	p.dev.Gather(grad, picked, plan.backward, 1, false)
-	return grad
+	return p.export(grad)
 }
 
 func (p *Pass) push(param *Param) {
@@ -153,9 +154,5 @@ func (p *Pass) push(param *Param) {
 		return
 	}
 	plan := &p.plans[param.lookup]
-	if param.Cols == 1 {
-		s.joined = plan.scatter(s.joined, grad, p)
-		grad = s.joined
-	}
 	p.err = p.store.Push(param, grad, plan.ids, plan.counts)
 }

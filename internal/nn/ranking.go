@@ -48,7 +48,7 @@ func (b *builder) chooseRanking(spec feature.Spec) error {
 	case ranking == Groups && (spec.Group == "" || spec.Label == ""):
 		return errors.New("ranking needs a label and a group column (--label, --group), or a last layer of type pair or two_tower")
 	}
-	b.Ranking, b.loss = ranking, [...]objective{Groups: groupLoss, Pairs: pairLoss, Towers: towerLoss}[ranking]
+	b.Ranking, b.loss = ranking, [...]objective{Groups: groupLoss, Pairs: perExample(device.Logistic), Towers: towerLoss}[ranking]
 	return nil
 }
 
@@ -59,15 +59,6 @@ func buildPair(_ *builder, l *Layer, in []shape) (shape, forward, error) {
 		}
 	}
 	return shape{width: 1}, func(p *Pass, in []*value) *value { return p.add(in[0], p.scale(in[1], -1)) }, nil
-}
-
-func pairLoss(p *Pass, losses, grad, scores device.Matrix) {
-	for _, label := range p.batch.Labels[p.first:][:p.n] {
-		if label < 0 || label > 1 {
-			p.err = fmt.Errorf("a pair has the label %g; want 1 if its first item is better, 0 if its second is, or a share between", label)
-		}
-	}
-	perExample(device.Logistic)(p, losses, grad, scores)
 }
 
 // groupLoss gives each group its examples' weight, whatever its number of

@@ -12,7 +12,7 @@ import (
 	"time"
 )
 
-// MaxSpans bounds a file, at about 100 MB. The processes share it equally.
+// MaxSpans bounds a file, at about 130 MB. The processes share it equally.
 const MaxSpans = 1_000_000
 
 // Every event that is appended starts with a comma, so the head holds the first.
