@@ -87,7 +87,7 @@ func (b *bench) placement(ctx context.Context) error {
 		{"query-ranker", rankerJob, 1, 0, []string{"training.epochs=10"}},
 		{"a chain", towers, 8, 0, []string{"model.layers=" + chain(), "training.batch=2048"}},
 	} {
-		settings := append(c.settings, fmt.Sprint("training.lanes=", c.lanes))
+		settings := append([]string{fmt.Sprint("training.lanes=", c.lanes)}, c.settings...)
 		t, err := compare(ctx, b.trial(c.path, train.Options{Threads: 1}, settings...),
 			b.trial(c.path, train.Options{Threads: 2}, append(settings, "placement=auto")...))
 		if err != nil {

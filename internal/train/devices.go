@@ -59,7 +59,8 @@ func openDevices(j *job.Job, g *nn.Graph, p post, lanes int) (d engine.Devices, 
 	placement, err := place(j, g, p)
 	if err != nil {
 		return d, err
-	} else if placement == nil {
+	}
+	if placement == nil {
 		d, err = OpenDevices(p.Device, p.Threads, lanes)
 	} else {
 		// A run is under way from a chain's first device to its last, and back.
