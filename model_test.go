@@ -121,13 +121,15 @@ func (m *model) step(step uint64, scale float64, sum share) {
 	if m.spec.Reduce == gradmesh.Mean {
 		divisor = sum.weight // zero only if there are no ids
 	}
+	var tick update.Tick
+	m.rule.Tick(&tick, step, scale)
 	for i, id := range sum.ids {
 		m.add(id)
-		m.rule.Apply(m.rule.Tick(step, scale), m.rows[id], sum.grads[i*dim:][:dim], sum.counts[i:i+1], divisor, make([]float32, dim))
+		m.rule.Apply(tick, m.rows[id], sum.grads[i*dim:][:dim], sum.counts[i:i+1], divisor, make([]float32, dim))
 	}
 	for id, row := range m.rows {
 		if m.spec.Idle == gradmesh.Replay && !slices.Contains(sum.ids, id) {
-			m.rule.Apply(m.rule.Tick(step, scale), row, make([]float32, dim), []float32{0}, 1, make([]float32, dim))
+			m.rule.Apply(tick, row, make([]float32, dim), []float32{0}, 1, make([]float32, dim))
 		}
 	}
 }
@@ -171,7 +173,7 @@ func TestTableFollowsTheModel(t *testing.T) {
 		}
 		untouched := must(embedded.open(t, o).Table(ctx, "t", spec))
 		m := model{
-			spec: spec, rule: update.New[float32](must(spec.Optimizer.Resolve()), spec.Dim), rows: map[gradmesh.ID]*update.Span[float32]{},
+			spec: spec, rule: update.New[float32](must(spec.Optimizer.Resolve()), spec.Dim, spec.Dim), rows: map[gradmesh.ID]*update.Span[float32]{},
 			first: func(id gradmesh.ID) []float32 { return rows(untouched, id) },
 		}
 		ids := []gradmesh.ID{0, math.MaxUint64}

@@ -11,6 +11,7 @@ import (
 	"github.com/gradmesh/gradmesh/internal/link"
 	"github.com/gradmesh/gradmesh/internal/param"
 	"github.com/gradmesh/gradmesh/internal/step"
+	"github.com/gradmesh/gradmesh/optim"
 )
 
 // parameter is what tensors and tables have in common. A client has one for
@@ -57,7 +58,8 @@ func (c *Client) declare(ctx context.Context, spec param.Spec, values []byte) (_
 		return nil, err
 	}
 	spec.Seed = c.options.Seed
-	if spec, err = spec.Resolve(); err != nil {
+	given := spec
+	if spec, err = resolveForStore(given); err != nil {
 		return nil, err
 	}
 	if values != nil {
@@ -69,13 +71,34 @@ func (c *Client) declare(ctx context.Context, spec param.Spec, values []byte) (_
 		}
 	}
 	p, err := c.link.Declare(ctx, spec, values)
-	if err == nil {
-		err = compare(&p.Record().Spec, &spec)
-	}
 	if err != nil {
 		return nil, err
 	}
+	there := &p.Record().Spec
+	if !spec.Optimizer.Rule.IsBuiltIn() && spec.Optimizer.Rule == there.Optimizer.Rule {
+		given.Optimizer.Traits = there.Optimizer.Traits
+		if spec, err = given.Resolve(); err != nil {
+			return nil, err
+		}
+	}
+	if err := compare(there, &spec); err != nil {
+		return nil, err
+	}
 	return c.parameterOf(p), nil
+}
+
+// resolveForStore resolves a spec as far as a client can. A rule that is
+// written in Go need only be where the parameter is, so what depends on it is
+// left for the store to fill in.
+func resolveForStore(given param.Spec) (param.Spec, error) {
+	if rule := given.Optimizer.Rule; rule == "" || rule.IsBuiltIn() {
+		given.Optimizer.Traits = nil
+		return given.Resolve()
+	}
+	given.Optimizer.Traits = &optim.Traits{KeepsIdleRows: true, Defaults: given.Optimizer.Constants}
+	spec, err := given.Resolve()
+	spec.Optimizer.Traits, spec.Idle = nil, given.Idle
+	return spec, err
 }
 
 // compare returns an error that shows both sides of each setting in which a
@@ -97,7 +120,9 @@ func compare(there, declared *param.Spec) error {
 	} else {
 		note("shape", there.Shape, declared.Shape)
 	}
-	note("optimizer", there.Optimizer, declared.Optimizer)
+	optimizers := [2]optim.Config{there.Optimizer, declared.Optimizer}
+	optimizers[0].Traits, optimizers[1].Traits = nil, nil // they follow from the rest
+	note("optimizer", optimizers[0], optimizers[1])
 	note("reduce", there.Reduce, declared.Reduce)
 	note("idle", there.Idle, declared.Idle)
 	note("init", there.Init, declared.Init)

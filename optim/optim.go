@@ -6,6 +6,10 @@
 //
 //	optim.New(optim.Adagrad, 0.05)
 //	optim.Config{Rule: optim.SGD, LR: new(0.1), Momentum: new(0.9), L2: 1e-4}
+//
+// A rule of your own is a formula, or an Updater:
+//
+//	optim.Config{Formula: "m = 0.9*m + g; w = w - lr*sign(m)", LR: new(1e-3)}
 package optim
 
 // A Rule names an update rule.
@@ -21,6 +25,7 @@ const (
 	Adam           Rule = "adam"
 	Adamax         Rule = "adamax"
 	FTRL           Rule = "ftrl"
+	Formula        Rule = "formula" // the one that Config.Formula spells out
 )
 
 // The rules that take pushes as they are, not as gradients. They have no rate,
@@ -38,7 +43,7 @@ func (r Rule) Learns() bool { return r != Sum && r != Add && r != Assign }
 // job files and manifests. A nil argument takes the rule's default; setting one
 // that the rule lacks is an error.
 type Config struct {
-	// Rule may be left out only if Frozen is set.
+	// Rule may be left out only if Formula or Frozen is set.
 	Rule Rule     `json:"rule,omitempty" yaml:"rule,omitempty"`
 	LR   *float64 `json:"lr,omitempty" yaml:"lr,omitempty"`
 
@@ -54,6 +59,19 @@ type Config struct {
 	AMSGrad                 *bool     `json:"amsgrad,omitempty" yaml:"amsgrad,omitempty"`                                     // adam
 	Beta                    *float64  `json:"beta,omitempty" yaml:"beta,omitempty"`                                           // ftrl
 	Eps                     *float64  `json:"eps,omitempty" yaml:"eps,omitempty"`                                             // all but sgd and ftrl
+
+	// Formula assigns w, the values, given g, lr, the step t and what follows.
+	Formula string `json:"formula,omitempty" yaml:"formula,omitempty"`
+	// Constants are the named numbers of a formula or an Updater.
+	Constants map[string]float64 `json:"constants,omitempty" yaml:"constants,omitempty,flow"`
+	// State names what a formula keeps from step to step, with first values. A
+	// name that is read in its own first assignment is kept anyway, from 0.
+	State map[string]float64 `json:"state,omitempty" yaml:"state,omitempty,flow"`
+	// Whole gives a formula or an Updater all of a tensor as one row.
+	Whole bool `json:"whole,omitempty" yaml:"whole,omitempty"`
+	// Traits are filled in by Resolve, for a formula or an Updater. With them, a
+	// program that lacks the Updater can still read the parameter.
+	Traits *Traits `json:"traits,omitempty" yaml:"-"`
 
 	// L1 and L2 add L1·sign(w) and L2·w to the gradient of every value at
 	// every step. FTRL takes them into its own formula instead.
@@ -86,6 +104,9 @@ func (c Config) MovesIdleRows() bool {
 		return false
 	}
 	penalized := c.L1 > 0 || c.L2 > 0 || c.Decay > 0
+	if resolved, err := c.Resolve(); err == nil && resolved.Traits != nil {
+		return penalized || !resolved.Traits.KeepsIdleRows
+	}
 	switch c.Rule {
 	case FTRL, Sum, Add, Assign:
 		return false

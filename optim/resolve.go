@@ -3,7 +3,6 @@ package optim
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"math"
 	"slices"
 )
@@ -18,20 +17,26 @@ var defaults = map[Rule]Config{
 	Adam:           {LR: new(1e-3), Betas: []float64{0.9, 0.999}, AMSGrad: new(false), Eps: new(1e-8)},
 	Adamax:         {LR: new(2e-3), Betas: []float64{0.9, 0.999}, Eps: new(1e-8)},
 	FTRL:           {LR: new(0.1), Beta: new(1.0)},
+	Formula:        {}, // see resolveFormula
 	Sum:            {},
 	Add:            {},
 	Assign:         {},
 }
 
+// defaultRate is that of a user's rule.
+const defaultRate = 1e-3
+
 // Resolve checks c and returns it with its defaults written out. The result
 // shares no memory with c, and resolves to itself.
 func (c Config) Resolve() (Config, error) {
-	if c.Rule == "" && c.Frozen {
+	if c.Rule == "" && c.Formula != "" {
+		c.Rule = Formula
+	} else if c.Rule == "" && c.Frozen {
 		c.Rule = SGD
 	}
-	d, ok := defaults[c.Rule]
-	if !ok {
-		return Config{}, fmt.Errorf("rule is %q; want one of %v", c.Rule, slices.Sorted(maps.Keys(defaults)))
+	d, err := c.resolveUsers()
+	if err != nil {
+		return Config{}, err
 	}
 	r := resolver{owner: "rule " + string(c.Rule)}
 	r.number("lr", &c.LR, d.LR, nonNegative)

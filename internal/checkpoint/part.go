@@ -37,7 +37,7 @@ type part struct {
 type array struct {
 	name     string
 	typ      param.Type
-	perRow   bool
+	per      int   // it has a number for so many values
 	offset   int64 // in the file, of the current block
 	checksum *xxh3.Hasher
 	digest   hash.Hash // of the values only
@@ -64,15 +64,16 @@ func newPart(r param.Record, d digest) *part {
 		if r.Bound() == 0 {
 			shape[0] = r.Rows
 		}
-		size := int64(typ.Size()) * int64(r.Rows)
+		per := 1
 		if perRow {
-			shape = shape[:len(shape)-1]
-		} else {
-			size *= int64(r.Dim())
+			if per, shape = r.RuleDim(), shape[:len(shape)-1]; r.Optimizer.Whole {
+				shape = nil
+			}
 		}
+		size := int64(typ.Size()) * int64(r.Rows*r.Dim()/per)
 		entries = append(entries, fmt.Sprintf(`%q:{"dtype":%q,"shape":[%s],"data_offsets":[%d,%d]}`,
 			name, dtypes[typ], joinInts(shape), p.size, p.size+size))
-		a := &array{name: name, typ: typ, perRow: perRow, offset: p.size, checksum: xxh3.New()}
+		a := &array{name: name, typ: typ, per: per, offset: p.size, checksum: xxh3.New()}
 		p.arrays, p.size = append(p.arrays, a), p.size+size
 		return a
 	}
@@ -115,10 +116,7 @@ func (p *part) eachBlock(ctx context.Context, fn func(*param.Block) error) error
 		}
 		b.To, b.Arrays = min(b.From+length, total), b.Arrays[:0]
 		for _, a := range p.arrays {
-			n := b.To - b.From
-			if a.perRow {
-				n = b.To/dim - b.From/dim
-			}
+			n := b.To/a.per - b.From/a.per
 			a.offset += int64(len(a.bytes))
 			if a.name == idsName {
 				b.IDs = resize(b.IDs, n)

@@ -70,6 +70,7 @@ func (l *Link) build(r param.Record) (*parameter, error) {
 	if err != nil {
 		return nil, err
 	}
+	r.Spec = *stored.Spec()
 	return &parameter{record: r, stored: stored, part: stored.Part(0)}, nil
 }
 

@@ -1,6 +1,8 @@
 package exchange
 
 import (
+	"fmt"
+
 	"github.com/gradmesh/gradmesh/internal/grad"
 	"github.com/gradmesh/gradmesh/internal/kernel"
 	"github.com/gradmesh/gradmesh/internal/param"
@@ -26,6 +28,10 @@ func newTensor(r *param.Record, copies *store.Store, average bool) (*tensor, err
 	stored, err := copies.Build(*r, nil)
 	if err != nil {
 		return nil, err
+	}
+	if err := stored.CheckRule(); err != nil {
+		stored.Free()
+		return nil, fmt.Errorf("a client that takes local steps needs a tensor's rule itself: %w", err)
 	}
 	size := r.Bound() * r.Dim() * r.Type.Size()
 	t := &tensor{spec: &r.Spec, average: average, stored: stored, part: stored.Part(0), base: make([]byte, size), buffer: make([]byte, size)}

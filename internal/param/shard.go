@@ -52,7 +52,7 @@ func (s *Spec) Cut() Cut {
 	bytes := c.values * s.Type.Size() / Shards / leastBlockBytes * leastBlockBytes
 	c.each = min(max(bytes, leastBlockBytes), mostBlockBytes) / s.Type.Size()
 	if s.NeedsRows() {
-		c.each = max(1, c.each/s.Dim()) * s.Dim()
+		c.each = max(1, c.each/s.RuleDim()) * s.RuleDim()
 	}
 	return c
 }

@@ -20,6 +20,7 @@ const (
 	MaxRank      = 8
 	MaxDim       = 1 << 16 // of a table
 	MaxValues    = 1 << 34 // of a tensor or a bounded table
+	MaxWhole     = 1 << 26 // values of a tensor that its rule takes whole
 )
 
 // A Kind tells how a parameter is stored.
@@ -81,7 +82,16 @@ func (s *Spec) NeedsCounts() bool { return s.Optimizer.L2PerOccurrence > 0 }
 
 // NeedsRows reports whether the rule must be given whole rows.
 func (s *Spec) NeedsRows() bool {
-	return s.Optimizer.Rule == optim.RowwiseAdagrad || s.Optimizer.ClipRowNorm > 0 || s.NeedsCounts()
+	o := &s.Optimizer
+	return o.Rule == optim.RowwiseAdagrad || o.Traits != nil && o.Traits.NeedsRows || o.Whole || o.ClipRowNorm > 0 || s.NeedsCounts()
+}
+
+// RuleDim returns the number of values that the rule takes for a row.
+func (s *Spec) RuleDim() int {
+	if s.Optimizer.Whole {
+		return s.Bound() * s.Dim()
+	}
+	return s.Dim()
 }
 
 // String gives every setting. Resolved specs are equal if their strings are.
@@ -113,7 +123,7 @@ func (s Spec) Resolve() (Spec, error) {
 	if s.Reduce = cmp.Or(s.Reduce, Sum); s.Reduce != Sum && s.Reduce != Mean {
 		return s, fmt.Errorf("%w: reduce is %q; want sum or mean", ErrInvalid, s.Reduce)
 	}
-	if err = s.checkType(); err == nil && s.Kind == Table {
+	if err = cmp.Or(s.checkType(), s.checkWhole()); err == nil && s.Kind == Table {
 		err = s.resolveIdle()
 	}
 	return s, err
@@ -126,6 +136,8 @@ func (s *Spec) checkType() error {
 		return fmt.Errorf("%w: type is %q; want float32, float64, int32, uint32, int64 or uint64", ErrType, s.Type)
 	case s.Kind == Table && s.Type != Float32:
 		return fmt.Errorf("%w: a table holds float32, not %s", ErrType, s.Type)
+	case s.Type != Float32 && !s.Optimizer.Rule.IsBuiltIn():
+		return fmt.Errorf("%w: rule %s is written in Go, and so takes float32, not %s", ErrType, s.Optimizer.Rule, s.Type)
 	case !s.Type.IsInteger():
 		return nil
 	case s.Optimizer.Rule.Learns() && !s.Optimizer.Frozen:
@@ -136,6 +148,16 @@ func (s *Spec) checkType() error {
 		return fmt.Errorf("%w: init is %s; a tensor of %s takes zeros or a constant", ErrInvalid, s.Init.Kind, s.Type)
 	case !s.Type.holds(s.Init.Value):
 		return fmt.Errorf("%w: init has the value %v, which %s cannot hold", ErrInvalid, s.Init.Value, s.Type)
+	}
+	return nil
+}
+
+func (s *Spec) checkWhole() error {
+	switch {
+	case s.Optimizer.Whole && s.Kind == Table:
+		return fmt.Errorf("%w: whole is for tensors; a table's rule sees rows", ErrInvalid)
+	case s.Optimizer.Whole && s.RuleDim() > MaxWhole:
+		return fmt.Errorf("%w: shape %v has more than the %d values that a rule can take whole", ErrLimit, s.Shape, MaxWhole)
 	}
 	return nil
 }
@@ -184,7 +206,7 @@ func (s *Spec) resolveIdle() error {
 func CheckDefaultIdle(o optim.Config, bounded bool) error {
 	if !bounded && o.MovesIdleRows() {
 		return fmt.Errorf("rule %s with these settings also moves rows that a step does not touch, "+
-			"so an unbounded table must set idle: replay (exact) or skip (fast)", o.Rule)
+			"so an unbounded table must set idle: replay (exact) or skip (fast)", cmp.Or(o.Rule, optim.Formula))
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -178,6 +179,10 @@ func (l *Link) askAbout(ctx context.Context, op wire.Op, message any) (*paramete
 	for i, f := range rest {
 		if f.Ticket != found[0].Ticket {
 			return nil, l.servers[1+i].named(fmt.Errorf("%w: its parameter of this name belongs to another job", param.ErrConflict))
+		}
+		if ours, theirs := found[0].Record.Optimizer, f.Record.Optimizer; !bytes.Equal(wire.Marshal(ours), wire.Marshal(theirs)) {
+			return nil, l.servers[1+i].named(fmt.Errorf("%w: its rule %s is not the first server's: it has %+v, not %+v",
+				param.ErrConflict, ours.Rule, theirs.Traits, ours.Traits))
 		}
 	}
 	return newParameter(l, append(found, rest...)), nil

@@ -62,7 +62,7 @@ func (p *parameter) cutValues(b *param.Block) (pieces []piece) {
 		for k, a := range b.Arrays {
 			per := 1
 			if k > 0 && slots[k-1].PerRow {
-				per = p.record.Dim()
+				per = p.record.RuleDim()
 			}
 			part.Arrays = append(part.Arrays, a[(part.From/per-b.From/per)*size:(part.To/per-b.From/per)*size])
 		}

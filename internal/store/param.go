@@ -13,6 +13,10 @@ import (
 type Param struct {
 	spec  param.Spec
 	parts []*Part // by number; nil where another server has the block
+	rule  interface {
+		Missing() error
+		Fault() error
+	}
 
 	holding *holding
 	cleanup runtime.Cleanup
@@ -56,6 +60,10 @@ func (p *Param) newPart(form *grad.Form, b body) *Part { return &Part{param: p, 
 
 // Spec returns the parameter's resolved spec, which the caller must not change.
 func (p *Param) Spec() *param.Spec { return &p.spec }
+
+// CheckRule reports a parameter whose rule this program lacks. It can be read
+// and written, but takes no updates.
+func (p *Param) CheckRule() error { return p.rule.Missing() }
 
 // Part returns the part with the given number, or nil if p has no such part.
 func (p *Param) Part(n int) *Part {

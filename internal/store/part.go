@@ -14,7 +14,8 @@ import (
 
 // A Part is what takes steps on its own: a whole tensor, one block of a tensor,
 // or some shards of a table. Its methods are safe for concurrent use. Each is
-// atomic, and changes nothing if it fails.
+// atomic, and changes nothing if it fails, unless a user's rule fails in
+// mid-step. From then on, all of the parameter's parts give that error.
 type Part struct {
 	param *Param
 	form  *grad.Form
@@ -58,13 +59,13 @@ func (p *Part) Take(t *grad.Tree, mode param.Mode, rateScale float64) error {
 	if err := o.prepare(&p.param.spec); err != nil {
 		return err
 	}
+	if err := p.param.CheckRule(); err != nil && mode == param.Update {
+		return err
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.body == nil {
-		return param.ErrClosed
-	}
 	o.step = p.version.Load()
-	if err := p.body.take(o); err != nil {
+	if err := p.use(func(b body) error { return b.take(o) }); err != nil {
 		return err
 	}
 	if mode != param.Set {
@@ -120,14 +121,19 @@ func (p *Part) Pull(dst []byte, ids []uint64, unseenAsZero bool) error {
 // Lend calls fn with the values of a tensor or a block, which it must neither
 // change nor keep. Steps wait until it returns, and Version holds still.
 func (p *Part) Lend(fn func(values []byte)) error {
-	return p.reading(func(b body) error {
+	var lent bool
+	err := p.reading(func(b body) error {
 		t, ok := b.(interface{ values() []byte })
-		if !ok {
+		if lent = ok; !ok {
 			return fmt.Errorf("%w: a table's values are read by id", param.ErrInvalid)
 		}
 		fn(t.values())
 		return nil
 	})
+	if lent {
+		return nil // though another block may have failed meanwhile
+	}
+	return err
 }
 
 // Read fills a block's arrays. Of a tensor they are the values [From, To), as
@@ -146,27 +152,35 @@ func (p *Part) Read(block *param.Block) error {
 func (p *Part) Write(block *param.Block) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.body == nil {
-		return param.ErrClosed
-	}
-	if err := p.body.checkBlock(block); err != nil {
-		return err
-	}
-	for _, array := range block.Arrays {
-		if !p.param.spec.Type.Finite(array) {
-			return fmt.Errorf("%w: the values or their state hold NaN or an infinity", param.ErrNonFinite)
+	return p.use(func(b body) error {
+		if err := b.checkBlock(block); err != nil {
+			return err
 		}
-	}
-	return p.body.write(block)
+		for _, array := range block.Arrays {
+			if !p.param.spec.Type.Finite(array) {
+				return fmt.Errorf("%w: the values or their state hold NaN or an infinity", param.ErrNonFinite)
+			}
+		}
+		return b.write(block)
+	})
 }
 
 func (p *Part) reading(fn func(body) error) error {
 	p.mu.RLock()
 	defer p.mu.RUnlock()
+	return p.use(fn)
+}
+
+// use calls fn on a body that is sound, under mu. Even a read may run the rule,
+// to replay idle steps.
+func (p *Part) use(fn func(body) error) error {
 	if p.body == nil {
 		return param.ErrClosed
 	}
-	return fn(p.body)
+	if err := p.param.rule.Fault(); err != nil {
+		return err
+	}
+	return cmp.Or(fn(p.body), p.param.rule.Fault())
 }
 
 // checkArrays checks that a block has some of the given number of arrays, and

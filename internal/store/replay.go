@@ -12,13 +12,13 @@ import (
 // its age: how many of those it has taken. The rest it takes late, with a zero
 // gradient, when it is next needed.
 
-// maxHistory is how many steps a table takes before it settles unasked. It
+// maxHistory is the most steps that a table takes before it settles unasked. It
 // bounds the history's memory, and keeps an age exact in a float32.
 const maxHistory = 1 << 20
 
 func (t *table) age(place *float32) *float32 { return float(place, len(t.blank)-1) }
 
-func (t *table) isStale(place *float32) bool { return int(*t.age(place)) < len(t.history) }
+func (t *table) isStale(place *float32) bool { return int(*t.age(place)) < t.history.Len() }
 
 func (t *table) setAge(places []*float32, age int) {
 	if t.replays {
@@ -53,15 +53,15 @@ func (t *table) replay(b *tableBench) {
 	t.gather(b, stale)
 	b.scratch = resize(b.scratch, len(stale)*t.dim)
 	behind := 0
-	for age := int(*t.age(stale[0])); age < len(t.history); age++ {
+	for age := int(*t.age(stale[0])); age < t.history.Len(); age++ {
 		for behind < len(stale) && int(*t.age(stale[behind])) <= age {
 			behind++
 		}
 		zeros := b.scratch[:behind*t.dim]
 		clear(zeros)
-		t.rule.Apply(t.history[age], t.spanOf(b, behind), zeros, nil, 1, zeros)
+		t.rule.Apply(t.history.At(age), t.spanOf(b, behind), zeros, nil, 1, zeros)
 	}
-	t.scatter(b, stale, len(t.history))
+	t.scatter(b, stale, t.history.Len())
 }
 
 // settle brings every row up to date and forgets the history. No value that a
@@ -82,7 +82,7 @@ func (t *table) settle() {
 			t.setAge(places, 0)
 		}
 	})
-	t.history = t.history[:0]
+	t.history.Clear()
 }
 
 // createAll gives each id of a bounded table's share a row, as without the

@@ -57,14 +57,13 @@ func (s *source) Open() (param.Record, error) {
 func (p *Part) Settle() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.body == nil {
-		return param.ErrClosed
-	}
-	if t, ok := p.body.(*table); ok && len(t.history) > 0 {
-		t.settle()
-		t.account()
-	}
-	return nil
+	return p.use(func(b body) error {
+		if t, ok := b.(*table); ok && t.history.Len() > 0 {
+			t.settle()
+			t.account()
+		}
+		return nil
+	})
 }
 
 func (s *source) Read(b *param.Block) error {

@@ -49,8 +49,8 @@ type table struct {
 	prepaid  int64    // the bytes of all its rows, if it is bounded and replays
 
 	replays     bool
-	history     []update.Tick // if it replays: the steps since it last settled
-	settleEvery int           // maxHistory, but for tests
+	history     update.History // if it replays: the steps since it last settled
+	settleEvery int            // maxHistory, but for tests
 
 	// The step being taken, for the threads that share its work, and that work
 	// bound once to save an allocation a step.
@@ -69,11 +69,11 @@ func (p *Param) buildTable(rows int, share *param.Share) error {
 	spec := &p.spec
 	t := &table{
 		name: spec.Name, form: grad.FormOf(spec), share: *cmp.Or(share, &param.Whole), frozen: spec.Optimizer.Frozen,
-		rule: update.New[float32](spec.Optimizer, spec.Dim()), initializer: param.NewInitializer[float32](spec),
+		rule: update.New[float32](spec.Optimizer, spec.Dim(), spec.Dim()), initializer: param.NewInitializer[float32](spec),
 		threads: p.holding.store.options.Threads, dim: spec.Dim(), bound: spec.Bound(), holding: p.holding,
 		replays: spec.Idle == param.Replay && spec.Optimizer.MovesIdleRows(), settleEvery: maxHistory,
 	}
-	t.applyGroup = t.applyOne
+	t.applyGroup, p.rule = t.applyOne, t.rule
 	t.columns, t.blank = []column{{0, t.dim}}, make([]float32, t.dim)
 	for _, slot := range t.rule.Slots() {
 		t.columns = append(t.columns, column{len(t.blank), slot.Width(t.dim)})
@@ -113,7 +113,7 @@ func (t *table) start(place *float32, id uint64) {
 	copyRow(row[t.dim:], t.blank[t.dim:])
 	if t.replays && t.bound == 0 {
 		// A bounded table's rows have all been there from the beginning.
-		*t.age(place) = float32(len(t.history))
+		*t.age(place) = float32(t.history.Len())
 	}
 }
 
@@ -209,10 +209,11 @@ func (t *table) take(o order) (err error) {
 		pieces, err = t.readyGroups(o.tree)
 	}
 	if err == nil && !t.frozen {
-		t.order, t.tick = o, t.rule.Tick(o.step, o.rateScale)
+		t.order = o
+		t.rule.Tick(&t.tick, o.step, o.rateScale)
 		parallel.For(t.threads, pieces, apply)
 		if t.replays {
-			if t.history = append(t.history, t.tick); len(t.history) == t.settleEvery {
+			if t.history.Add(&t.tick); t.history.Size() >= t.settleEvery {
 				t.settle()
 			}
 		}
@@ -262,7 +263,7 @@ func (t *table) update(b *tableBench, places []*float32, grads, counts []float32
 	t.gather(b, places)
 	b.scratch = resize(b.scratch, len(grads))
 	t.rule.Apply(t.tick, t.spanOf(b, len(places)), grads, counts, t.order.divisor, b.scratch)
-	t.scatter(b, places, len(t.history)+1)
+	t.scatter(b, places, t.history.Len()+1)
 }
 
 // gather copies rows into the bench's arrays.

@@ -20,12 +20,12 @@ const (
 
 // A layout is what the parts of one tensor have in common.
 type layout[T param.Number] struct {
-	spec        *param.Spec
-	rule, mover *update.Rule[T] // for param.Update and param.Move
-	benches     *sync.Pool
-	threads     int // for one part
-	dim         int
-	span, piece int // in values; multiples of dim if the rule needs rows
+	spec         *param.Spec
+	rule, mover  *update.Rule[T] // for param.Update and param.Move
+	benches      *sync.Pool
+	threads      int // for one part
+	dim, ruleDim int
+	span, piece  int // in values; multiples of ruleDim if the rule needs rows
 }
 
 // A tensor is the values [from, to) in flat arrays: the values themselves, then
@@ -58,16 +58,17 @@ var tensorBuilders = map[param.Type]func(*Param, *param.Share) error{
 func tensorBuilder[T param.Number]() func(*Param, *param.Share) error {
 	benches := &sync.Pool{New: func() any { return new(tensorBench[T]) }}
 	return func(p *Param, share *param.Share) error {
-		dim := p.spec.Dim()
+		dim, ruleDim := p.spec.Dim(), p.spec.RuleDim()
 		l := &layout[T]{
-			spec: &p.spec, rule: update.New[T](p.spec.Optimizer, dim), mover: update.New[T](optim.Config{Rule: optim.Add}, dim),
-			benches: benches, threads: 1, dim: dim, span: grad.SpanValues,
+			spec: &p.spec, rule: update.New[T](p.spec.Optimizer, dim, ruleDim), mover: update.New[T](optim.Config{Rule: optim.Add}, dim, dim),
+			benches: benches, threads: 1, dim: dim, ruleDim: ruleDim, span: grad.SpanValues,
 		}
+		p.rule = l.rule
 		if share == nil { // a block is too little work to share out
 			l.threads = p.holding.store.options.Threads
 		}
 		if p.spec.NeedsRows() {
-			l.span = max(1, l.span/dim) * dim
+			l.span = max(1, l.span/ruleDim) * ruleDim
 		}
 		l.piece = max(1, pieceValues/l.span) * l.span
 		return l.build(p, share)
@@ -124,7 +125,7 @@ func (l *layout[T]) build(p *Param, share *param.Share) error {
 // there is one of for each row goes with the row's end.
 func (l *layout[T]) index(array, value int) int {
 	if array > 0 && l.rule.Slots()[array-1].PerRow {
-		return value / l.dim
+		return value / l.ruleDim
 	}
 	return value
 }
@@ -194,7 +195,8 @@ func (t *tensor[T]) take(o order) error {
 	case o.mode == param.Set:
 		copyBytes(t.values(), grad.Last(o.tree), t.threads)
 	case !t.spec.Optimizer.Frozen:
-		t.order, t.tick = o, t.ruleFor(o.mode).Tick(o.step, o.rateScale)
+		t.order = o
+		t.ruleFor(o.mode).Tick(&t.tick, o.step, o.rateScale)
 		parallel.For(t.threads, pieces(t.to-t.from, t.piece), t.applyPiece)
 		t.order = order{}
 	}

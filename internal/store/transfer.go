@@ -94,5 +94,5 @@ func (t *table) writeRows(b *tableBench, ids []uint64, arrays [][]byte, from []i
 			copyRow(floats(place, c.offset, c.width), src[int(from[i])*c.width:][:c.width])
 		}
 	}
-	t.setAge(places, len(t.history))
+	t.setAge(places, t.history.Len())
 }

@@ -6,20 +6,27 @@ import (
 )
 
 // A learner prepares a gradient as the settings for any rule ask, and hands it
-// to the rule's formula.
+// to the rule's core.
 type learner[F kernel.Float] struct {
 	config    optim.Config
 	dim       int
-	formula   formula[F]
+	core      core[F]
 	squarable F // the squares of a row of numbers up to this have a finite sum
 }
 
-func newLearner[F kernel.Float](c optim.Config, dim int) *learner[F] {
-	l := &learner[F]{config: c, dim: dim, squarable: 0x1p48}
+func newLearner[F kernel.Float](r *Rule[F], dim, ruleDim int) *learner[F] {
+	l := &learner[F]{config: r.config, dim: dim, squarable: 0x1p48}
 	if wide, ok := any(l).(*learner[float64]); ok {
 		wide.squarable = 0x1p480
 	}
-	_, l.formula = formulaOf[F](c, dim)
+	switch rule := r.config.Rule; {
+	case rule == optim.Formula:
+		l.core = written(r, ruleDim)
+	case rule.IsBuiltIn():
+		_, l.core = builtIn[F](r.config, dim)
+	default:
+		l.core = any(registered(any(r).(*Rule[float32]), ruleDim)).(core[F])
+	}
 	return l
 }
 
@@ -50,7 +57,7 @@ func (l *learner[F]) apply(t Tick, s *Span[F], grad []F, counts []float32, divis
 	if shrink := F(t.shrink); shrink != 1 {
 		kernel.Scale(w, w, shrink)
 	}
-	l.formula(t, s, grad, scratch)
+	l.core(t, s, grad, scratch)
 }
 
 func (l *learner[F]) penalizeOccurrences(grad, w []F, counts []float32) {

@@ -4,13 +4,16 @@
 package update
 
 import (
+	"sync/atomic"
+
+	"github.com/gradmesh/gradmesh/internal/formula"
 	"github.com/gradmesh/gradmesh/internal/kernel"
 	"github.com/gradmesh/gradmesh/internal/param"
 	"github.com/gradmesh/gradmesh/optim"
 )
 
 // MaxSlots is the most state arrays that a rule has.
-const MaxSlots = 3
+const MaxSlots = formula.MaxState
 
 // A Slot is one array of a rule's state.
 type Slot struct {
@@ -32,15 +35,22 @@ func (s Slot) Width(dim int) int {
 type Span[T param.Number] struct {
 	Values []T
 	State  [MaxSlots][]T
+
+	lent [MaxSlots][]T // State, as a user's code gets it
 }
 
 // A Tick is all that a rule needs to know about one step. It suits rules of the
 // type that made it.
 type Tick struct {
+	moment
+	scalars []float64 // of a formula
+}
+
+type moment struct {
+	step   uint64  // from 0
 	rate   float64 // with the rule's own corrections
 	shrink float64 // what decoupled decay leaves of a value
 	unbias float64 // Adam's correction of the root mean square
-	first  bool
 }
 
 // A Rule updates rows of one width and type, and computes in that type. It is
@@ -49,14 +59,19 @@ type Rule[T param.Number] struct {
 	config optim.Config
 	slots  []Slot
 	apply  applier[T]
+
+	// For users' rules.
+	scalars func(room []float64, step uint64, rate float64) []float64
+	missing error
+	fault   atomic.Pointer[error]
 }
 
 // An applier is Rule.Apply for one kind of rule.
 type applier[T param.Number] func(t Tick, s *Span[T], grad []T, counts []float32, divisor float32, scratch []T)
 
 // New returns the rule that a resolved config describes. For integers it must
-// be frozen, or one that does not learn.
-func New[T param.Number](c optim.Config, dim int) *Rule[T] {
+// be frozen, or one that does not learn. ruleDim is param.Spec.RuleDim.
+func New[T param.Number](c optim.Config, dim, ruleDim int) *Rule[T] {
 	r := &Rule[T]{config: c, slots: SlotsOf(c)}
 	switch {
 	case c.Frozen:
@@ -66,9 +81,9 @@ func New[T param.Number](c optim.Config, dim int) *Rule[T] {
 	default:
 		switch r := any(r).(type) {
 		case *Rule[float32]:
-			r.apply = newLearner[float32](c, dim).apply
+			r.apply = newLearner(r, dim, ruleDim).apply
 		case *Rule[float64]:
-			r.apply = newLearner[float64](c, dim).apply
+			r.apply = newLearner(r, dim, ruleDim).apply
 		default:
 			panic("update: integers cannot take rule " + c.Rule)
 		}
@@ -77,11 +92,16 @@ func New[T param.Number](c optim.Config, dim int) *Rule[T] {
 }
 
 // SlotsOf lists the state of the rule that a resolved config describes.
-func SlotsOf(c optim.Config) []Slot {
-	if c.Frozen || !c.Rule.Learns() {
-		return nil
+func SlotsOf(c optim.Config) (slots []Slot) {
+	switch {
+	case c.Frozen || !c.Rule.Learns():
+	case c.Traits == nil:
+		slots, _ = builtIn[float32](c, 1)
+	default:
+		for _, s := range c.Traits.State {
+			slots = append(slots, Slot(s))
+		}
 	}
-	slots, _ := formulaOf[float32](c, 1)
 	return slots
 }
 
@@ -91,11 +111,15 @@ func (r *Rule[T]) Slots() []Slot { return r.slots }
 // NeedsCounts reports whether the rule reads how often each row occurred.
 func (r *Rule[T]) NeedsCounts() bool { return r.config.L2PerOccurrence > 0 }
 
-// Tick describes a step whose scheduled rate is multiplied by scale.
-func (r *Rule[T]) Tick(step uint64, scale float64) Tick {
+// Tick makes t describe a step whose scheduled rate is multiplied by scale. It
+// reuses t's memory.
+func (r *Rule[T]) Tick(t *Tick, step uint64, scale float64) {
 	c := &r.config
 	rate := float64(c.Rate(step) * scale)
-	t := Tick{shrink: 1 - float64(rate*c.Decay), first: step == 0}
+	t.moment = moment{step: step, shrink: 1 - float64(rate*c.Decay)}
+	if r.scalars != nil {
+		t.scalars = r.scalars(t.scalars, step+1, rate)
+	}
 	if c.LRDecay != nil {
 		rate /= 1 + float64(float64(step)**c.LRDecay)
 	}
@@ -109,7 +133,6 @@ func (r *Rule[T]) Tick(step uint64, scale float64) Tick {
 		}
 	}
 	t.rate = rate
-	return t
 }
 
 // Apply takes one step on s. grad is the sum of the pushed gradients, to be

@@ -5,13 +5,12 @@ import (
 	"github.com/gradmesh/gradmesh/optim"
 )
 
-// A formula is the part of a step that differs between rules. It may overwrite
+// A core is the part of a step that differs between rules. It may overwrite
 // scratch, which may be grad.
-type formula[F kernel.Float] func(t Tick, s *Span[F], grad, scratch []F)
+type core[F kernel.Float] func(t Tick, s *Span[F], grad, scratch []F)
 
-// formulaOf returns a rule's state and formula. The formulas stand above their
-// kernels.
-func formulaOf[F kernel.Float](c optim.Config, dim int) ([]Slot, formula[F]) {
+// builtIn returns a rule's state and core. The formulas stand above their kernels.
+func builtIn[F kernel.Float](c optim.Config, dim int) ([]Slot, core[F]) {
 	switch c.Rule {
 	case optim.SGD:
 		return sgd[F](c)
@@ -43,7 +42,7 @@ func decay[F kernel.Float](keep float64) kernel.Decay[F] {
 	return kernel.Decay[F]{Keep: F(keep), Take: F(1 - keep)}
 }
 
-func sgd[F kernel.Float](c optim.Config) ([]Slot, formula[F]) {
+func sgd[F kernel.Float](c optim.Config) ([]Slot, core[F]) {
 	momentum := F(*c.Momentum)
 	if momentum == 0 {
 		return nil, func(t Tick, s *Span[F], grad, _ []F) { kernel.AddScaled(s.Values, grad, -F(t.rate)) }
@@ -54,14 +53,14 @@ func sgd[F kernel.Float](c optim.Config) ([]Slot, formula[F]) {
 	}
 	return []Slot{{Name: "momentum_buffer"}}, func(t Tick, s *Span[F], grad, _ []F) {
 		d := kernel.Decay[F]{Keep: momentum, Take: F(1 - *c.Dampening)}
-		if t.first {
+		if t.step == 0 {
 			d.Take = 1 // PyTorch does not dampen the first gradient
 		}
 		kernel.Momentum(s.Values, s.State[0], grad, F(t.rate), d, ofGrad, ofVelocity)
 	}
 }
 
-func adagrad[F kernel.Float](c optim.Config) ([]Slot, formula[F]) {
+func adagrad[F kernel.Float](c optim.Config) ([]Slot, core[F]) {
 	eps := guard[F](*c.Eps)
 	return []Slot{{Name: "sum", Initial: *c.InitialAccumulatorValue}}, func(t Tick, s *Span[F], grad, _ []F) {
 		kernel.Adagrad(s.Values, s.State[0], grad, F(t.rate), eps)
@@ -71,7 +70,7 @@ func adagrad[F kernel.Float](c optim.Config) ([]Slot, formula[F]) {
 // rowwiseAdagrad applies, to each row,
 //
 //	sum += mean(g²);  w -= rate·g / (√sum + eps).
-func rowwiseAdagrad[F kernel.Float](c optim.Config, dim int) ([]Slot, formula[F]) {
+func rowwiseAdagrad[F kernel.Float](c optim.Config, dim int) ([]Slot, core[F]) {
 	eps := guard[F](*c.Eps)
 	slots := []Slot{{Name: "sum", PerRow: true, Initial: *c.InitialAccumulatorValue}}
 	return slots, func(t Tick, s *Span[F], grad, _ []F) {
@@ -84,7 +83,7 @@ func rowwiseAdagrad[F kernel.Float](c optim.Config, dim int) ([]Slot, formula[F]
 	}
 }
 
-func adadelta[F kernel.Float](c optim.Config) ([]Slot, formula[F]) {
+func adadelta[F kernel.Float](c optim.Config) ([]Slot, core[F]) {
 	d, eps := decay[F](*c.Rho), guard[F](*c.Eps)
 	return []Slot{{Name: "square_avg"}, {Name: "acc_delta"}}, func(t Tick, s *Span[F], grad, _ []F) {
 		kernel.Adadelta(s.Values, s.State[0], s.State[1], grad, F(t.rate), d, eps)
@@ -92,7 +91,7 @@ func adadelta[F kernel.Float](c optim.Config) ([]Slot, formula[F]) {
 }
 
 // rmsprop scales the gradient and hands it to SGD.
-func rmsprop[F kernel.Float](c optim.Config) ([]Slot, formula[F]) {
+func rmsprop[F kernel.Float](c optim.Config) ([]Slot, core[F]) {
 	d, eps, momentum := decay[F](*c.Alpha), guard[F](*c.Eps), F(*c.Momentum)
 	slots := []Slot{{Name: "square_avg"}}
 	if *c.Centered {
@@ -115,7 +114,7 @@ func rmsprop[F kernel.Float](c optim.Config) ([]Slot, formula[F]) {
 	}
 }
 
-func adam[F kernel.Float](c optim.Config) ([]Slot, formula[F]) {
+func adam[F kernel.Float](c optim.Config) ([]Slot, core[F]) {
 	d1, d2, eps := decay[F](c.Betas[0]), decay[F](c.Betas[1]), guard[F](*c.Eps)
 	slots := []Slot{{Name: "exp_avg"}, {Name: "exp_avg_sq"}}
 	if *c.AMSGrad {
@@ -126,14 +125,14 @@ func adam[F kernel.Float](c optim.Config) ([]Slot, formula[F]) {
 	}
 }
 
-func adamax[F kernel.Float](c optim.Config) ([]Slot, formula[F]) {
+func adamax[F kernel.Float](c optim.Config) ([]Slot, core[F]) {
 	d, keep, eps := decay[F](c.Betas[0]), F(c.Betas[1]), guard[F](*c.Eps)
 	return []Slot{{Name: "exp_avg"}, {Name: "exp_inf"}}, func(t Tick, s *Span[F], grad, _ []F) {
 		kernel.Adamax(s.Values, s.State[0], s.State[1], grad, F(t.rate), d, keep, eps)
 	}
 }
 
-func ftrl[F kernel.Float](c optim.Config) ([]Slot, formula[F]) {
+func ftrl[F kernel.Float](c optim.Config) ([]Slot, core[F]) {
 	beta, l1, l2 := guard[F](*c.Beta), F(c.L1), F(c.L2)
 	return []Slot{{Name: "z"}, {Name: "n"}}, func(t Tick, s *Span[F], grad, _ []F) {
 		// The formula divides by the rate, so a schedule that has run
