@@ -56,6 +56,8 @@ linters:
             - "**/internal/store/**"
             - "**/internal/step/**"
             - "**/internal/update/**"
+            - "**/internal/formula/**"
+            - "**/internal/flags/**"
             - "**/internal/grad/**"
             - "**/internal/link/**"
             - "**/internal/embedded/**"
