@@ -15,13 +15,16 @@ func thirds(row []float32, units int) (r, z, n []float32) {
 func Gates(next, state, x, h []float32) {
 	state = state[:len(next):len(state)]
 	r, z, n := thirds(x, len(next))
-	hr, hz, hn := thirds(h, len(next))
+	_, _, hn := thirds(h, len(next))
+	// In one loop with the tanh that waits for them, the sigmoids would leave the processor idle.
+	rz := x[:2*len(next)]
+	Add(rz, rz, h)
+	Sigmoid.Apply(rz, rz)
 	done := vectorized(len(next))
 	if done > 0 {
-		gatesAVX2(next[:done], state, r, z, n, hr, hz, hn)
+		gatesAVX2(next[:done], state, r, z, n, hn)
 	}
 	for i := done; i < len(next); i++ {
-		r[i], z[i] = Sigmoid.At(r[i]+hr[i]), Sigmoid.At(z[i]+hz[i])
 		n[i] = Tanh.At(n[i] + float32(r[i]*hn[i]))
 		next[i] = n[i] + float32(z[i]*(state[i]-n[i]))
 	}

@@ -3,7 +3,7 @@
 package kernel
 
 //go:noescape
-func gatesAVX2(next []float32, state []float32, r []float32, z []float32, n []float32, hr []float32, hz []float32, hn []float32)
+func gatesAVX2(next []float32, state []float32, r []float32, z []float32, n []float32, hn []float32)
 
 //go:noescape
 func gatesGradAVX2(dstate []float32, dnext []float32, state []float32, r []float32, z []float32, n []float32, hr []float32, hz []float32, hn []float32)

@@ -2,73 +2,28 @@
 
 #include "textflag.h"
 
-// func gatesAVX2(next []float32, state []float32, r []float32, z []float32, n []float32, hr []float32, hz []float32, hn []float32)
+// func gatesAVX2(next []float32, state []float32, r []float32, z []float32, n []float32, hn []float32)
 // Requires: AVX, AVX2
-TEXT ·gatesAVX2(SB), NOSPLIT, $0-192
+TEXT ·gatesAVX2(SB), NOSPLIT, $0-144
 	MOVQ next_base+0(FP), CX
 	MOVQ state_base+24(FP), DX
 	MOVQ r_base+48(FP), BX
 	MOVQ z_base+72(FP), SI
 	MOVQ n_base+96(FP), DI
-	MOVQ hr_base+120(FP), R8
-	MOVQ hz_base+144(FP), R9
-	MOVQ hn_base+168(FP), R10
-	MOVQ next_len+8(FP), R11
+	MOVQ hn_base+120(FP), R8
+	MOVQ next_len+8(FP), R9
 	XORQ AX, AX
 
 loop:
-	VMOVUPS      (BX)(AX*4), Y0
-	VMOVUPS      (R8)(AX*4), Y1
+	VMOVUPS      (DI)(AX*4), Y0
+	VMOVUPS      (BX)(AX*4), Y1
+	VMOVUPS      (R8)(AX*4), Y2
+	VMULPS       Y2, Y1, Y1
 	VADDPS       Y1, Y0, Y0
-	VBROADCASTSS gatesAVX2_80000000<>+0(SB), Y1
-	VXORPS       Y1, Y0, Y0
-	VBROADCASTSS gatesAVX2_42b00000<>+0(SB), Y1
-	VBROADCASTSS gatesAVX2_c2ae0000<>+0(SB), Y2
-	VMAXPS       Y0, Y2, Y0
-	VMINPS       Y0, Y1, Y0
-	VBROADCASTSS gatesAVX2_3fb8aa3b<>+0(SB), Y1
-	VMULPS       Y1, Y0, Y1
-	VBROADCASTSS gatesAVX2_4b40007f<>+0(SB), Y2
-	VADDPS       Y2, Y1, Y1
-	VBROADCASTSS gatesAVX2_4b40007f<>+0(SB), Y2
-	VSUBPS       Y2, Y1, Y2
-	VBROADCASTSS gatesAVX2_3f318000<>+0(SB), Y3
-	VMULPS       Y3, Y2, Y3
-	VSUBPS       Y3, Y0, Y0
-	VBROADCASTSS gatesAVX2_b95e8083<>+0(SB), Y3
-	VMULPS       Y3, Y2, Y2
-	VSUBPS       Y2, Y0, Y0
-	VBROADCASTSS gatesAVX2_39500d01<>+0(SB), Y2
-	VMULPS       Y0, Y2, Y2
-	VBROADCASTSS gatesAVX2_3ab60b61<>+0(SB), Y3
-	VADDPS       Y3, Y2, Y2
-	VMULPS       Y0, Y2, Y2
-	VBROADCASTSS gatesAVX2_3c088889<>+0(SB), Y3
-	VADDPS       Y3, Y2, Y2
-	VMULPS       Y0, Y2, Y2
-	VBROADCASTSS gatesAVX2_3d2aaaab<>+0(SB), Y3
-	VADDPS       Y3, Y2, Y2
-	VMULPS       Y0, Y2, Y2
-	VBROADCASTSS gatesAVX2_3e2aaaab<>+0(SB), Y3
-	VADDPS       Y3, Y2, Y2
-	VMULPS       Y0, Y2, Y2
-	VBROADCASTSS gatesAVX2_3f000000<>+0(SB), Y3
-	VADDPS       Y3, Y2, Y2
-	VPSLLD       $0x17, Y1, Y1
-	VMULPS       Y0, Y0, Y3
-	VMULPS       Y3, Y2, Y2
-	VADDPS       Y0, Y2, Y0
-	VBROADCASTSS gatesAVX2_3f800000<>+0(SB), Y2
-	VBROADCASTSS gatesAVX2_3f800000<>+0(SB), Y3
-	VMULPS       Y0, Y1, Y0
-	VADDPS       Y1, Y0, Y0
-	VADDPS       Y0, Y3, Y0
-	VDIVPS       Y0, Y2, Y0
-	VMOVUPS      (SI)(AX*4), Y1
-	VMOVUPS      (R9)(AX*4), Y2
-	VADDPS       Y2, Y1, Y1
-	VBROADCASTSS gatesAVX2_80000000<>+0(SB), Y2
-	VXORPS       Y2, Y1, Y1
+	VBROADCASTSS gatesAVX2_7fffffff<>+0(SB), Y1
+	VANDPS       Y1, Y0, Y1
+	VBROADCASTSS gatesAVX2_40000000<>+0(SB), Y2
+	VMULPS       Y2, Y1, Y1
 	VBROADCASTSS gatesAVX2_42b00000<>+0(SB), Y2
 	VBROADCASTSS gatesAVX2_c2ae0000<>+0(SB), Y3
 	VMAXPS       Y1, Y3, Y1
@@ -105,82 +60,34 @@ loop:
 	VMULPS       Y1, Y1, Y4
 	VMULPS       Y4, Y3, Y3
 	VADDPS       Y1, Y3, Y1
-	VBROADCASTSS gatesAVX2_3f800000<>+0(SB), Y3
-	VBROADCASTSS gatesAVX2_3f800000<>+0(SB), Y4
 	VMULPS       Y1, Y2, Y1
+	VBROADCASTSS gatesAVX2_3f800000<>+0(SB), Y3
+	VSUBPS       Y3, Y2, Y2
 	VADDPS       Y2, Y1, Y1
-	VADDPS       Y1, Y4, Y1
-	VDIVPS       Y1, Y3, Y1
-	VMOVUPS      Y0, (BX)(AX*4)
-	VMOVUPS      Y1, (SI)(AX*4)
-	VMOVUPS      (DI)(AX*4), Y2
-	VMOVUPS      (R10)(AX*4), Y3
-	VMULPS       Y3, Y0, Y0
-	VADDPS       Y0, Y2, Y0
-	VBROADCASTSS gatesAVX2_7fffffff<>+0(SB), Y2
-	VANDPS       Y2, Y0, Y2
-	VBROADCASTSS gatesAVX2_40000000<>+0(SB), Y3
-	VMULPS       Y3, Y2, Y2
-	VBROADCASTSS gatesAVX2_42b00000<>+0(SB), Y3
-	VBROADCASTSS gatesAVX2_c2ae0000<>+0(SB), Y4
-	VMAXPS       Y2, Y4, Y2
-	VMINPS       Y2, Y3, Y2
-	VBROADCASTSS gatesAVX2_3fb8aa3b<>+0(SB), Y3
-	VMULPS       Y3, Y2, Y3
-	VBROADCASTSS gatesAVX2_4b40007f<>+0(SB), Y4
-	VADDPS       Y4, Y3, Y3
-	VBROADCASTSS gatesAVX2_4b40007f<>+0(SB), Y4
-	VSUBPS       Y4, Y3, Y4
-	VBROADCASTSS gatesAVX2_3f318000<>+0(SB), Y5
-	VMULPS       Y5, Y4, Y5
-	VSUBPS       Y5, Y2, Y2
-	VBROADCASTSS gatesAVX2_b95e8083<>+0(SB), Y5
-	VMULPS       Y5, Y4, Y4
-	VSUBPS       Y4, Y2, Y2
-	VBROADCASTSS gatesAVX2_39500d01<>+0(SB), Y4
-	VMULPS       Y2, Y4, Y4
-	VBROADCASTSS gatesAVX2_3ab60b61<>+0(SB), Y5
-	VADDPS       Y5, Y4, Y4
-	VMULPS       Y2, Y4, Y4
-	VBROADCASTSS gatesAVX2_3c088889<>+0(SB), Y5
-	VADDPS       Y5, Y4, Y4
-	VMULPS       Y2, Y4, Y4
-	VBROADCASTSS gatesAVX2_3d2aaaab<>+0(SB), Y5
-	VADDPS       Y5, Y4, Y4
-	VMULPS       Y2, Y4, Y4
-	VBROADCASTSS gatesAVX2_3e2aaaab<>+0(SB), Y5
-	VADDPS       Y5, Y4, Y4
-	VMULPS       Y2, Y4, Y4
-	VBROADCASTSS gatesAVX2_3f000000<>+0(SB), Y5
-	VADDPS       Y5, Y4, Y4
-	VPSLLD       $0x17, Y3, Y3
-	VMULPS       Y2, Y2, Y5
-	VMULPS       Y5, Y4, Y4
-	VADDPS       Y2, Y4, Y2
-	VMULPS       Y2, Y3, Y2
-	VBROADCASTSS gatesAVX2_3f800000<>+0(SB), Y4
-	VSUBPS       Y4, Y3, Y3
-	VADDPS       Y3, Y2, Y2
-	VBROADCASTSS gatesAVX2_40000000<>+0(SB), Y3
-	VADDPS       Y3, Y2, Y3
-	VDIVPS       Y3, Y2, Y2
-	VBROADCASTSS gatesAVX2_80000000<>+0(SB), Y3
-	VANDPS       Y3, Y0, Y0
-	VORPS        Y0, Y2, Y0
+	VBROADCASTSS gatesAVX2_40000000<>+0(SB), Y2
+	VADDPS       Y2, Y1, Y2
+	VDIVPS       Y2, Y1, Y1
+	VBROADCASTSS gatesAVX2_80000000<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y0
+	VORPS        Y0, Y1, Y0
 	VMOVUPS      Y0, (DI)(AX*4)
+	VMOVUPS      (SI)(AX*4), Y1
 	VMOVUPS      (DX)(AX*4), Y2
 	VSUBPS       Y0, Y2, Y2
 	VMULPS       Y2, Y1, Y1
 	VADDPS       Y1, Y0, Y0
 	VMOVUPS      Y0, (CX)(AX*4)
 	ADDQ         $0x08, AX
-	CMPQ         AX, R11
+	CMPQ         AX, R9
 	JLT          loop
 	VZEROUPPER
 	RET
 
-DATA gatesAVX2_80000000<>+0(SB)/4, $0x80000000
-GLOBL gatesAVX2_80000000<>(SB), RODATA|NOPTR, $4
+DATA gatesAVX2_7fffffff<>+0(SB)/4, $0x7fffffff
+GLOBL gatesAVX2_7fffffff<>(SB), RODATA|NOPTR, $4
+
+DATA gatesAVX2_40000000<>+0(SB)/4, $0x40000000
+GLOBL gatesAVX2_40000000<>(SB), RODATA|NOPTR, $4
 
 DATA gatesAVX2_42b00000<>+0(SB)/4, $0x42b00000
 GLOBL gatesAVX2_42b00000<>(SB), RODATA|NOPTR, $4
@@ -221,11 +128,8 @@ GLOBL gatesAVX2_3f000000<>(SB), RODATA|NOPTR, $4
 DATA gatesAVX2_3f800000<>+0(SB)/4, $0x3f800000
 GLOBL gatesAVX2_3f800000<>(SB), RODATA|NOPTR, $4
 
-DATA gatesAVX2_7fffffff<>+0(SB)/4, $0x7fffffff
-GLOBL gatesAVX2_7fffffff<>(SB), RODATA|NOPTR, $4
-
-DATA gatesAVX2_40000000<>+0(SB)/4, $0x40000000
-GLOBL gatesAVX2_40000000<>(SB), RODATA|NOPTR, $4
+DATA gatesAVX2_80000000<>+0(SB)/4, $0x80000000
+GLOBL gatesAVX2_80000000<>(SB), RODATA|NOPTR, $4
 
 // func gatesGradAVX2(dstate []float32, dnext []float32, state []float32, r []float32, z []float32, n []float32, hr []float32, hz []float32, hn []float32)
 // Requires: AVX

@@ -4,7 +4,7 @@
 
 package kernel
 
-func gatesAVX2(next []float32, state []float32, r []float32, z []float32, n []float32, hr []float32, hz []float32, hn []float32) {
+func gatesAVX2(next []float32, state []float32, r []float32, z []float32, n []float32, hn []float32) {
 	panic("kernel: no assembly")
 }
 

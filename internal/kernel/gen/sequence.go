@@ -6,14 +6,10 @@ func init() { files["sequence"] = sequenceKernels }
 
 // sequenceKernels follows the functions in package kernel's sequence.go, step for step.
 func sequenceKernels(c *build.Context) {
-	elementwise(c, "gatesAVX2", "next state r z n hr hz hn", "", func(f *formula) {
-		r := sigmoid(f, f.add(f.get("r"), f.get("hr")))
-		z := sigmoid(f, f.add(f.get("z"), f.get("hz")))
-		f.set("r", r)
-		f.set("z", z)
-		n := tanh(f, f.add(f.get("n"), f.mul(r, f.get("hn"))))
+	elementwise(c, "gatesAVX2", "next state r z n hn", "", func(f *formula) {
+		n := tanh(f, f.add(f.get("n"), f.mul(f.get("r"), f.get("hn"))))
 		f.set("n", n)
-		f.set("next", f.add(n, f.mul(z, f.sub(f.get("state"), n))))
+		f.set("next", f.add(n, f.mul(f.get("z"), f.sub(f.get("state"), n))))
 	})
 	elementwise(c, "gatesGradAVX2", "dstate dnext state r z n hr hz hn", "", func(f *formula) {
 		d, r, z, n, one := f.get("dnext"), f.get("r"), f.get("z"), f.get("n"), f.number(1)
