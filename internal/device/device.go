@@ -25,9 +25,6 @@ type Device interface {
 	Download(m Matrix) []float32
 	// Wait returns when all operations have finished.
 	Wait() error
-	// Idle reports whether they are known to have finished, so that downloads
-	// may be read without a Wait.
-	Idle() bool
 	// Close frees the device's memory.
 	Close() error
 

@@ -64,9 +64,6 @@ func (d *Device) Download(m device.Matrix) []float32 {
 // Wait implements device.Device.
 func (d *Device) Wait() error { return nil }
 
-// Idle implements device.Device.
-func (d *Device) Idle() bool { return true }
-
 // Close implements device.Device.
 func (d *Device) Close() error {
 	*d = Device{threads: d.threads}

@@ -91,9 +91,6 @@ func (d *Device) Wait() error {
 	return named(d.number, d.thread.do((*thread).synchronize))
 }
 
-// Idle implements device.Device.
-func (d *Device) Idle() bool { return d.thread.idle }
-
 // Close implements device.Device. It returns the device's failure, if it had one.
 func (d *Device) Close() error {
 	if d.thread == nil {
