@@ -56,6 +56,8 @@ fixtures: $(PEERS)/ready
 	$(PEERS)/bin/python optim/testdata/make_fixtures.py
 	$(PEERS)/bin/python internal/engine/testdata/make_deepfm.py
 	$(PEERS)/bin/python internal/nn/testdata/make_sequences.py
+	$(PEERS)/bin/python internal/nn/testdata/make_ranking.py
+	$(PEERS)/bin/python internal/metric/testdata/make_groups.py
 
 $(GOLANGCI):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION)
