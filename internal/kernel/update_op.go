@@ -8,25 +8,25 @@ type Op uint8
 
 // The operations. gen lists them in the same order.
 const (
-	OpLoad      Op = iota // b
-	OpAdd                 // a + b
-	OpMul                 // a·b
-	OpSub                 // a - b
-	OpSubFrom             // b - a
-	OpDiv                 // a / b
-	OpDivInto             // b / a
-	OpMin                 // the lesser
-	OpMax                 // the greater
-	OpLess                // 1 if a < b, else 0
-	OpGreater             // 1 if a > b, else 0
-	OpAtMost              // 1 if a ≤ b, else 0
-	OpAtLeast             // 1 if a ≥ b, else 0
-	OpEqual               // 1 if a = b, else 0
-	OpKeep                // a, but 0 if b is
-	OpPick                // b, but 0 if a is
-	OpStore               // b = a
-	OpCommit              // b = a, which should be finite
-	OpSqrt                // this and the rest have no operand
+	OpLoad    Op = iota // b
+	OpAdd               // a + b
+	OpMul               // a·b
+	OpSub               // a - b
+	OpSubFrom           // b - a
+	OpDiv               // a / b
+	OpDivInto           // b / a
+	OpMin               // the lesser
+	OpMax               // the greater
+	OpLess              // 1 if a < b, else 0
+	OpGreater           // 1 if a > b, else 0
+	OpAtMost            // 1 if a ≤ b, else 0
+	OpAtLeast           // 1 if a ≥ b, else 0
+	OpEqual             // 1 if a = b, else 0
+	OpKeep              // a, but 0 if b is
+	OpPick              // b, but 0 if a is
+	OpStore             // b = a
+	OpCommit            // b = a, which should be finite
+	OpSqrt              // this and the rest have no operand
 	OpAbs
 	OpSign
 	OpFloor

@@ -45,11 +45,8 @@ func Create(path string) (*File, error) {
 	return &File{path, time.Now()}, os.WriteFile(path, []byte(head), 0o666)
 }
 
-// Finish ends the trace, once every process has closed its part. A nil File needs no end.
+// Finish ends the trace, once every process has closed its part.
 func (f *File) Finish() error {
-	if f == nil {
-		return nil
-	}
 	out, err := f.open()
 	if err != nil {
 		return err

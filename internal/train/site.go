@@ -17,7 +17,6 @@ import (
 	"github.com/gradmesh/gradmesh/internal/feed"
 	"github.com/gradmesh/gradmesh/internal/job"
 	"github.com/gradmesh/gradmesh/internal/nn"
-	"github.com/gradmesh/gradmesh/internal/trace"
 	"github.com/gradmesh/gradmesh/internal/wire"
 	"github.com/gradmesh/gradmesh/pserver"
 )
@@ -28,7 +27,6 @@ type site struct {
 	Options
 	cancel context.CancelCauseFunc
 
-	trace     *trace.File // may be nil
 	addresses []string
 	listeners []*pserver.Server
 	servers   []*child.Process
@@ -54,12 +52,7 @@ func (s *site) fail(err error) {
 
 func (s *site) target() string { return strings.Join(s.addresses, ",") }
 
-func (s *site) start(ctx context.Context, j *job.Job, graph *nn.Graph, set *feed.Set) (err error) {
-	if s.Trace != "" {
-		if s.trace, err = trace.Create(s.Trace); err != nil {
-			return fmt.Errorf("--trace: %w", err)
-		}
-	}
+func (s *site) start(ctx context.Context, j *job.Job, graph *nn.Graph, set *feed.Set) error {
 	if err := s.startServers(ctx); err != nil {
 		return err
 	}
@@ -214,7 +207,7 @@ func (s *site) finish(ctx context.Context) (gradmesh.Status, error) {
 	for _, r := range s.rigs {
 		err = cmp.Or(err, r.close())
 	}
-	if err = cmp.Or(err, s.trace.Finish()); s.addresses == nil {
+	if s.addresses == nil {
 		return gradmesh.Status{Workers: []gradmesh.WorkerStatus{s.rigs[0].client.Stats()}}, err
 	}
 	status, unread := gradmesh.ReadStatus(ctx, s.target(), gradmesh.Options{Timeout: s.Timeout})
@@ -227,7 +220,7 @@ func (s *site) abandon() {
 	for _, r := range s.rigs {
 		r.drop()
 	}
-	_, _ = s.trace.Finish(), s.stopServers(0)
+	_ = s.stopServers(0)
 }
 
 func (s *site) stopWorkers(grace time.Duration) error {

@@ -23,6 +23,7 @@ import (
 	"github.com/gradmesh/gradmesh/internal/monitor"
 	"github.com/gradmesh/gradmesh/internal/nn"
 	"github.com/gradmesh/gradmesh/internal/scorer"
+	"github.com/gradmesh/gradmesh/internal/trace"
 )
 
 // Options say where a job runs. A model that is trained in step, exchanging
@@ -44,6 +45,8 @@ type Options struct {
 	// Stepped, unless nil, is called after each step by the workers in this
 	// process. It lets a test or a benchmark slow one down.
 	Stepped func(rank int)
+
+	trace *trace.File // once Trace has been begun
 }
 
 // DefaultTimeout is the client's.
@@ -62,6 +65,16 @@ func Run(ctx context.Context, j *job.Job, o Options) (*monitor.Summary, error) {
 		return nil, err
 	}
 	defer out.release()
+	if o.Trace != "" {
+		if o.trace, err = trace.Create(o.Trace); err != nil {
+			return nil, fmt.Errorf("--trace: %w", err)
+		}
+		defer func() {
+			if err := o.trace.Finish(); err != nil {
+				o.Console.Warn("--trace: " + err.Error())
+			}
+		}()
+	}
 	set, graph, err := prepare(ctx, j, o, out.staging)
 	if err != nil {
 		return nil, err
