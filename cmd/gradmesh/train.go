@@ -34,7 +34,7 @@ var keyFlags = []struct{ name, key, usage string }{
 	{"skip-bad-rows", "data.skip_bad_rows", "skip and count up to `N` bad rows"},
 	{"format", "data.format.name", "`NAME` is csv, tsv, libsvm, libffm or idx (default: recognised)"},
 	{"delimiter", "data.format.delimiter", "what stands between cells: a character `C`, tab or :: (default: recognised)"},
-	{"dim", "model.dim", "embeddings are `N` wide (default 16)"},
+	{"dim", "model.dim", "embeddings are `N` wide (default 16; for the words and states of rnn, 64)"},
 	{"epochs", "training.epochs", "pass over the data at most `N` times"},
 	{"batch", "training.batch", "`N` examples a step"},
 	{"lanes", "training.lanes", "split a batch over `N` lanes, a power of two (default: 128 examples each)"},
@@ -111,7 +111,7 @@ COLS is a comma-separated list of names, positions from 1, ranges (15-40) or all
 	for _, k := range keyFlags {
 		f.String(k.name, "", k.usage)
 	}
-	f.String("model", "", "`NAME` is linear, fm, deepfm, dcn or mlp (default: deepfm, fm or mlp, to suit the data)")
+	f.String("model", "", "`NAME` is linear, fm, deepfm, dcn, mlp or rnn (default: deepfm, fm or mlp, to suit the data)")
 	f.IntSlice("hidden", nil, "the hidden layers' widths, `N,N,...` (default 128,64)")
 	f.Float64("lr", 0, "give every parameter the rate `X` (default: about 0.1 for tables, 0.001 for tensors)")
 	f.Float64("l2", 0, "an L2 penalty `X` for each occurrence of an id")

@@ -52,7 +52,7 @@ func (j *Job) defaultParameters(g *nn.Graph, f Facts) {
 	for _, p := range g.Params {
 		switch own := j.Parameters[p.Name]; {
 		case own != nil && own.Optimizer != nil:
-		case p.Role == nn.Embedding && !chosen && (p.Cols == 1 || p.Name == j.firstOrder):
+		case p.Role == nn.Embedding && !chosen && (p.Cols == 1 || slices.Contains(j.firstOrder, p.Name)):
 			j.parameter(p.Name).Optimizer = d.weights.config(p, *j.Training.Batch, f.Records)
 		case p.Role == nn.Embedding && !chosen:
 			// The first speaks for the others, unless their scales differ.
@@ -73,7 +73,7 @@ func (j *Job) defaultParameters(g *nn.Graph, f Facts) {
 		case p.Role == nn.Weight: // as in PyTorch
 			bound := rounded(1 / math.Sqrt(float64(p.FanIn)))
 			start = gradmesh.Init{Kind: gradmesh.Uniform, Low: -bound, High: bound}
-		case p.ByRow() && p.Name != j.firstOrder:
+		case p.ByRow() && !slices.Contains(j.firstOrder, p.Name):
 			start = gradmesh.Init{Kind: gradmesh.Normal, Std: d.deviation}
 		}
 		j.parameter(p.Name).Init = &start

@@ -33,7 +33,7 @@ type Job struct {
 
 	forLayers, forParameters []setting // left by Set for Resolve
 	file                     *source   // nil unless read from a file
-	firstOrder               string    // the table that a preset adds straight to the score, if any
+	firstOrder               []string  // the tables that a preset adds straight to the score
 }
 
 // Data says where the records are and how to read them.

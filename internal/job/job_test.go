@@ -216,7 +216,7 @@ func TestAResolvedJobSurvivesItsFile(t *testing.T) {
 		if _, err := again.Resolve(Facts{Spec: again.Features.Spec, Records: 77, Validating: f.Validating, LogOdds: 3}); err != nil {
 			t.Fatalf("%v\n%s", err, text)
 		}
-		if again.file, j.firstOrder = nil, ""; !reflect.DeepEqual(again, j) {
+		if again.file, j.firstOrder = nil, nil; !reflect.DeepEqual(again, j) {
 			second, _ := again.Marshal()
 			t.Fatalf("wrote\n%s\nread\n%s", text, second)
 		}

@@ -13,7 +13,7 @@ import (
 )
 
 // A recipe says which parts a preset adds up to make its score.
-type recipe struct{ linear, pairs, deep, cross bool }
+type recipe struct{ linear, pairs, deep, cross, recurrent bool }
 
 var presets = map[string]recipe{
 	"linear": {linear: true},
@@ -21,11 +21,13 @@ var presets = map[string]recipe{
 	"deepfm": {linear: true, pairs: true, deep: true},
 	"dcn":    {deep: true, cross: true},
 	"mlp":    {deep: true},
+	"rnn":    {deep: true, recurrent: true},
 }
 
 const (
-	crossLayers = 2
-	firstOrder  = "weights" // the table of a preset's linear part
+	crossLayers      = 2
+	recurrentDim     = 64
+	recurrentDropout = 0.25
 )
 
 func (j *Job) checkPreset() error {
@@ -33,7 +35,7 @@ func (j *Job) checkPreset() error {
 	r, ok := presets[cmp.Or(m.Preset, "deepfm")]
 	switch {
 	case !ok:
-		return j.fault("model.preset", fmt.Errorf("want linear, fm, deepfm, dcn or mlp, not %q", m.Preset))
+		return j.fault("model.preset", fmt.Errorf("want linear, fm, deepfm, dcn, mlp or rnn, not %q", m.Preset))
 	case m.Dim != nil && !r.pairs && !r.deep:
 		return j.fault("model.dim", fmt.Errorf("the %s preset has no embedding vectors", m.Preset))
 	case m.Hidden != nil && !r.deep:
@@ -47,11 +49,14 @@ func (j *Job) checkPreset() error {
 // An expansion writes out a preset's layers.
 type expansion struct {
 	layers       []nn.Layer
-	ids, numbers []string // columns that give ids; numeric columns
+	firstOrder   []string // the tables of the linear part
+	ids, numbers []string // columns that give ids in no order; numeric columns
 	vectors      []feature.Column
-	oneBag       bool // the ids are one bag, which has no fields to keep apart
+	ordered      []feature.Column
+	oneBag       bool // the ids are one column's, so there are no fields to keep apart
 	fields       float64
-	dim, outputs int
+	dim          *int
+	outputs      int
 }
 
 func (e *expansion) add(l nn.Layer) string {
@@ -90,7 +95,7 @@ func (j *Job) PresetFor(spec feature.Spec) string {
 }
 
 func (j *Job) expandPreset(f Facts) error {
-	e := expansion{dim: *cmp.Or(j.Model.Dim, new(16)), outputs: 1, fields: f.BagSize}
+	e := expansion{dim: j.Model.Dim, outputs: 1, fields: f.BagSize}
 	if f.Spec.Task == feature.Multiclass {
 		e.outputs = len(f.Spec.Classes)
 	}
@@ -99,7 +104,9 @@ func (j *Job) expandPreset(f Facts) error {
 		case feature.Vector:
 			e.vectors = append(e.vectors, c)
 		case feature.Bag:
-			e.ids, e.oneBag = append(e.ids, c.Name), len(f.Spec.Columns) == 1
+			e.ids = append(e.ids, c.Name)
+		case feature.Sequence, feature.Text:
+			e.ordered = append(e.ordered, c)
 		case feature.Numeric:
 			e.numbers = append(e.numbers, c.Name)
 			fallthrough
@@ -108,21 +115,23 @@ func (j *Job) expandPreset(f Facts) error {
 		}
 	}
 	preset, hidden := j.PresetFor(f.Spec), j.Model.Hidden
+	r, hasIDs := presets[preset], e.ids != nil || e.ordered != nil
+	e.oneBag = len(f.Spec.Columns) == 1 && f.Spec.Columns[0].Kind.Ragged()
 	switch {
-	case e.ids == nil && presets[preset].pairs:
+	case r.recurrent && e.ordered == nil:
+		return errors.New("rnn reads text or sequences of ids, and no column is taken as either; name them with --text or --sequence")
+	case !hasIDs && r.pairs:
 		return fmt.Errorf("%s multiplies the vectors of ids, and this data has no ids; use mlp or linear", preset)
-	case e.ids == nil && j.Model.Dim != nil:
+	case !hasIDs && j.Model.Dim != nil:
 		return errors.New("dim is the width of embeddings, and this data has no ids")
-	case hidden == nil && e.ids == nil:
+	case hidden == nil && r.recurrent && len(f.Spec.Columns) == 1: // there is nothing for them to combine
+	case hidden == nil && !hasIDs:
 		hidden = []int{256, 128}
 	case hidden == nil:
 		hidden = []int{128, 64}
 	}
-	bias := e.expand(presets[preset], hidden)
-	j.Model = Model{Layers: e.layers}
-	if presets[preset].linear && e.ids != nil {
-		j.firstOrder = firstOrder
-	}
+	bias := e.expand(r, hidden)
+	j.Model, j.firstOrder = Model{Layers: e.layers}, e.firstOrder
 	if p := j.parameter(bias); p.Init == nil && j.Tensors.Init == nil {
 		p.Init = &gradmesh.Init{Kind: gradmesh.Constant, Value: rounded(f.LogOdds)}
 	}
@@ -138,16 +147,15 @@ func (e *expansion) expand(r recipe, hidden []int) (bias string) {
 	if e.oneBag && r.pairs {
 		pool = "none"
 	}
-	if r.linear && e.ids != nil {
-		parts = []string{e.add(nn.Layer{
-			Name: firstOrder, Type: "embedding", Columns: e.ids, Dim: e.outputs, Pool: "all", Scale: scale(math.Sqrt(share)),
-		})}
+	if r.linear {
+		parts = e.weights(scale(math.Sqrt(share)))
 	}
 	var features []string
-	if (r.pairs || r.deep) && e.ids != nil {
-		features = []string{e.add(nn.Layer{Name: "embeddings", Type: "embedding", Columns: e.ids, Dim: e.dim, Pool: pool, Scale: scale(share)})}
+	if r.pairs || r.deep {
+		features = e.embeddings(r, pool, scale(share))
 	}
 	if r.pairs {
+		features = []string{e.join("fields", "concat", features)}
 		parts = append(parts, e.pairs(features[0]))
 		if !r.deep {
 			features = nil
@@ -171,6 +179,45 @@ func (e *expansion) expand(r recipe, hidden []int) (bias string) {
 	}
 	e.join("score", "add", append(parts, e.dense("output", top, e.outputs, "")))
 	return "output.bias"
+}
+
+// weights adds a weight for each id. A word or an item has another one in each
+// column: liked and disliked may hold the same ids.
+func (e *expansion) weights(scale *float64) []string {
+	add := func(name string, columns ...string) {
+		l := nn.Layer{Name: name, Type: "embedding", Columns: columns, Dim: e.outputs, Pool: "all", Scale: scale}
+		e.firstOrder = append(e.firstOrder, e.add(l))
+	}
+	if e.ids != nil {
+		add("weights", e.ids...)
+	}
+	for _, c := range e.ordered {
+		add(c.Name+"_weights", c.Name)
+	}
+	return slices.Clone(e.firstOrder)
+}
+
+// embeddings adds a vector for each column. Columns of text share their words'
+// vectors, but nothing says that two sequences count the same things.
+func (e *expansion) embeddings(r recipe, pool string, scale *float64) (names []string) {
+	dim := *cmp.Or(e.dim, new(16))
+	if e.ids != nil {
+		names = []string{e.add(nn.Layer{Name: "embeddings", Type: "embedding", Columns: e.ids, Dim: dim, Pool: pool, Scale: scale})}
+	}
+	for _, c := range e.ordered {
+		l := nn.Layer{Name: c.Name + "_embeddings", Type: "embedding", Columns: []string{c.Name}, Dim: dim, Pool: pool, Scale: scale}
+		if c.Kind == feature.Text {
+			l.Share = "words"
+		}
+		if !r.recurrent {
+			names = append(names, e.add(l))
+			continue
+		}
+		l.Dim, l.Pool, l.Scale = *cmp.Or(e.dim, new(recurrentDim)), "none", nil
+		states := e.add(nn.Layer{Name: c.Name + "_gru", Type: "gru", Inputs: []string{e.add(l)}, Units: l.Dim, Pool: "max"})
+		names = append(names, e.add(nn.Layer{Name: c.Name + "_dropout", Type: "dropout", Inputs: []string{states}, Rate: recurrentDropout}))
+	}
+	return names
 }
 
 func scale(by float64) *float64 {

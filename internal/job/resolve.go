@@ -104,11 +104,19 @@ func (j *Job) resolveTraining(f Facts) error {
 	case f.Records < 1<<13:
 		batch = 64
 	}
+	// A step should hear several groups, and a lane holds whole ones.
+	const groupsPerBatch, groupsPerLane = 8, 2
+	examplesPerLane := 128
+	if f.Spec.Task == feature.Ranking && nn.RankingOf(j.Model.Layers) == nn.Groups {
+		for float64(batch) < groupsPerBatch*f.GroupSize && batch < maxBatch {
+			batch *= 2
+		}
+		examplesPerLane = max(examplesPerLane, int(groupsPerLane*f.GroupSize))
+	}
 	if t.Lanes != nil {
 		batch = max(batch, *t.Lanes)
 	}
 	t.Batch = cmp.Or(t.Batch, &batch)
-	const examplesPerLane = 128
 	t.Lanes = cmp.Or(t.Lanes, new(min(maxLanes, 1<<bits.Len(uint(*t.Batch/examplesPerLane/2)))))
 	if *t.Lanes > *t.Batch {
 		return j.fault("training.lanes", fmt.Errorf("%d lanes are more than a batch's %d examples", *t.Lanes, *t.Batch))
