@@ -7,6 +7,8 @@ import (
 	"math/bits"
 	"slices"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 )
 
 // A shape is what the sample keeps of a cell that may be text or a list. It
@@ -43,10 +45,10 @@ func (s *shape) measureText(cell []byte) {
 		}
 	}
 	for piece := range bytes.FieldsSeq(cell) {
-		if bytes.ContainsAny(piece, "0123456789") {
-			numbers++
-		} else {
+		if r, _ := utf8.DecodeRune(piece); unicode.IsLetter(r) {
 			words++
+		} else if bytes.ContainsAny(piece, "0123456789") {
+			numbers++
 		}
 	}
 	if words += characters / 2; words >= 4 && words > 2*numbers {

@@ -6,10 +6,13 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
+	"unicode"
 
 	"github.com/gradmesh/gradmesh"
 	"github.com/gradmesh/gradmesh/internal/feature"
 	"github.com/gradmesh/gradmesh/internal/nn"
+	"github.com/gradmesh/gradmesh/internal/param"
 )
 
 // A recipe says which parts a preset adds up to make its score.
@@ -181,6 +184,14 @@ func (e *expansion) expand(r recipe, hidden []int) (bias string) {
 	return "output.bias"
 }
 
+// named names a layer after an ordered column, or after its place if no parameter could bear its name.
+func (e *expansion) named(c feature.Column, layer string) string {
+	if len(c.Name) > param.MaxNameBytes/2 || strings.ContainsFunc(c.Name, unicode.IsControl) {
+		return fmt.Sprint(layer, slices.Index(e.ordered, c)+1)
+	}
+	return c.Name + "_" + layer
+}
+
 // weights adds a weight for each id. A word or an item has another one in each
 // column: liked and disliked may hold the same ids.
 func (e *expansion) weights(scale *float64) []string {
@@ -192,7 +203,7 @@ func (e *expansion) weights(scale *float64) []string {
 		add("weights", e.ids...)
 	}
 	for _, c := range e.ordered {
-		add(c.Name+"_weights", c.Name)
+		add(e.named(c, "weights"), c.Name)
 	}
 	return slices.Clone(e.firstOrder)
 }
@@ -205,7 +216,7 @@ func (e *expansion) embeddings(r recipe, pool string, scale *float64) (names []s
 		names = []string{e.add(nn.Layer{Name: "embeddings", Type: "embedding", Columns: e.ids, Dim: dim, Pool: pool, Scale: scale})}
 	}
 	for _, c := range e.ordered {
-		l := nn.Layer{Name: c.Name + "_embeddings", Type: "embedding", Columns: []string{c.Name}, Dim: dim, Pool: pool, Scale: scale}
+		l := nn.Layer{Name: e.named(c, "embeddings"), Type: "embedding", Columns: []string{c.Name}, Dim: dim, Pool: pool, Scale: scale}
 		if c.Kind == feature.Text {
 			l.Share = "words"
 		}
@@ -214,8 +225,8 @@ func (e *expansion) embeddings(r recipe, pool string, scale *float64) (names []s
 			continue
 		}
 		l.Dim, l.Pool, l.Scale = *cmp.Or(e.dim, new(recurrentDim)), "none", nil
-		states := e.add(nn.Layer{Name: c.Name + "_gru", Type: "gru", Inputs: []string{e.add(l)}, Units: l.Dim, Pool: "max"})
-		names = append(names, e.add(nn.Layer{Name: c.Name + "_dropout", Type: "dropout", Inputs: []string{states}, Rate: recurrentDropout}))
+		states := e.add(nn.Layer{Name: e.named(c, "gru"), Type: "gru", Inputs: []string{e.add(l)}, Units: l.Dim, Pool: "max"})
+		names = append(names, e.add(nn.Layer{Name: e.named(c, "dropout"), Type: "dropout", Inputs: []string{states}, Rate: recurrentDropout}))
 	}
 	return names
 }
