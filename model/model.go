@@ -50,21 +50,24 @@ func (m *Model) Columns() []string {
 }
 
 // Classes returns the labels: negative then positive for a binary model, and
-// none for a regression.
+// none for a regression or a ranking.
 func (m *Model) Classes() []string { return slices.Clone(m.saved.Encoder.Spec().Classes) }
 
 // A Row maps a column's name to its cell, written as in a data file: "" for a
-// missing value, "3:1 17:0.5" for a bag, numbers between spaces for a vector.
+// missing value, "3:1 17:0.5" for a bag, numbers between spaces for a vector,
+// "3 17 3" or "[3, 17, 3]" for a sequence.
 // Columns that the model does not read are ignored.
 type Row = map[string]string
 
 // A Prediction is a model's answer for one row.
 type Prediction struct {
 	// Value is a regression's value, the probability of a binary model's
-	// positive class, or the probability of Class among several.
+	// positive class, or the probability of Class among several. A ranking model
+	// gives a score, the higher the better, or for a pair the probability that its
+	// first item is better.
 	Value float32
 	// Class is the likeliest label, and Probabilities has one for each of
-	// Model.Classes. A regression has neither.
+	// Model.Classes. A regression and a ranking have neither.
 	Class         string
 	Probabilities []float32
 }

@@ -22,7 +22,8 @@ func predictCommand(threads *int) *cobra.Command {
 		Use:   "predict DIR DATA...",
 		Short: "Write a prediction for each row, as CSV",
 		Long: `Write CSV: a header, then a line for each input row, in order. The prediction
-column has the value, the probability of the positive class, or the likeliest
+column has the value, the probability of the positive class, a ranking model's
+score, the probability that the first of a pair is better, or the likeliest
 class, followed then by a probability column for each class.`,
 		Args: needs(2, math.MaxInt),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -40,6 +41,9 @@ class, followed then by a probability column for each class.`,
 			err = writePredictions(cmd.Context(), out, saved, stream)
 			if out.Flush(); err == nil {
 				reportSkipped(cmd, stream.Skipped())
+				if n := stream.Cut(); n > 0 {
+					cmd.PrintErrf("long cells cut: %d\n", n)
+				}
 				err = out.Error()
 			}
 			return err

@@ -7,7 +7,7 @@ import (
 )
 
 // EncodeRows fills b from rows that map a column's name to its cell, written as
-// in a file: a bag as "id:weight id:weight", a vector as numbers between spaces.
+// in a file: a bag as "id:weight id:weight", a vector as numbers between spaces, and so on.
 // Every input column must be present, if only as "". Labels are not read.
 // Errors count rows from 1.
 func (e *Encoder) EncodeRows(b *Batch, rows []map[string]string) error {

@@ -1,6 +1,7 @@
 package feature
 
 import (
+	"fmt"
 	"math"
 
 	"github.com/gradmesh/gradmesh/internal/data"
@@ -26,6 +27,7 @@ type Sample struct {
 	size        int
 	rows        int64 // shown so far
 	labels      labelTally
+	warnings    []string
 
 	// One entry for each sampled row.
 	label   []value
@@ -58,6 +60,9 @@ func NewSample(h *data.Header, spec Spec, hints Hints, seed uint64) (*Sample, er
 	var err error
 	if s.spec, err = choose(h, spec, hints); err != nil {
 		return nil, err
+	}
+	if i := newNames(h).find("label"); s.spec.Label == "" && i >= 0 {
+		s.warnings = []string{fmt.Sprintf("column %q is not read as the label; if it is one, say so with --label", h.Columns[i].Name)}
 	}
 	s.compared, s.maxLength, s.group = hints.Compared, hints.MaxLength, s.spec.Group
 	if h.Positional() {

@@ -58,9 +58,15 @@ func (j *Job) Resolve(f Facts) (*nn.Graph, error) {
 		return nil, j.LayerFault(err)
 	}
 	j.defaultParameters(graph, f)
+	rate := j.LR
 	j.applyRates(graph)
 	if err := j.applySettings(graph.Params); err != nil {
 		return nil, err
+	}
+	for _, p := range graph.Params { // a rule that a setting began afresh has no rate yet
+		if o := j.Settings(p).Optimizer; o != nil && !o.Frozen {
+			o.LR = cmp.Or(o.LR, rate)
+		}
 	}
 	err = cmp.Or(j.checkNames(graph.Params), j.checkParameters())
 	for _, p := range graph.Params {

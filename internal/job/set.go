@@ -3,6 +3,7 @@ package job
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
 	"strconv"
 	"strings"
@@ -65,7 +66,16 @@ func set(v reflect.Value, path []string, value string) error {
 		return err
 	}
 	switch v.Kind() {
-	case reflect.Map: // of parameters, whose names have dots of their own
+	case reflect.Map:
+		if numbers, ok := v.Interface().(map[string]float64); ok { // a formula's constants or state
+			fresh, x := map[string]float64{}, 0.0
+			maps.Copy(fresh, numbers) // others may have the same map
+			err := set(reflect.ValueOf(&x), nil, value)
+			fresh[strings.Join(path, ".")] = x
+			v.Set(reflect.ValueOf(fresh))
+			return err
+		}
+		// The names of parameters have dots of their own.
 		end := 1
 		for ; end < len(path); end++ {
 			if _, ok := fieldFor(v.Type().Elem().Elem(), path[end]); ok {

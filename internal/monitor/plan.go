@@ -30,13 +30,21 @@ func (c *Console) Plan(j *job.Job, preset string, set *feed.Set) {
 	}
 	t := j.Training
 	fmt.Fprintf(w, "\ntask\t%s\n", Task(spec))
-	fmt.Fprintf(w, "data\t%s rows to train on, %s to validate on\n", rows, Count(set.ValidRecords))
+	fmt.Fprintf(w, "data\t%s rows%s to train on, %s%s to validate on\n",
+		rows, inGroups(set.TrainGroups), Count(set.ValidRecords), inGroups(set.ValidGroups))
 	fmt.Fprintf(w, "model\t%s; batch %d, lanes %d, epochs up to %d\n\n",
 		cmp.Or(preset, fmt.Sprintf("%d layers", len(j.Model.Layers))), *t.Batch, *t.Lanes, *t.Epochs)
 	_ = w.Flush() // there is nowhere else to report it
 	for _, warning := range set.Warnings {
 		c.Warn(warning)
 	}
+}
+
+func inGroups(n int64) string {
+	if n == 0 {
+		return ""
+	}
+	return " in " + Count(n) + " groups"
 }
 
 // Warn prints something that the user should know.
@@ -60,9 +68,9 @@ func Task(spec feature.Spec) string {
 	case feature.Binary:
 		return fmt.Sprintf("binary: the probability that %s is %s", label, Text(spec.Positive))
 	case feature.Ranking:
-		task := "ranking"
-		if spec.Label != "" {
-			task += ": by " + label
+		task := "ranking: by " + label
+		if spec.Label == "" {
+			task = "ranking: every label is taken as 1"
 		}
 		if spec.Group != "" {
 			task += ", within each " + Text(spec.Group)

@@ -71,6 +71,7 @@ func (s *Summary) Print(out io.Writer) error {
 }
 
 func always(*metric.Report) bool { return true }
+func never(*metric.Report) bool  { return false }
 
 var metrics = []struct {
 	name    string
@@ -79,9 +80,12 @@ var metrics = []struct {
 }{
 	{"AUC", func(r *metric.Report) *float64 { return r.AUC }, always},
 	{"log loss", func(r *metric.Report) *float64 { return r.LogLoss }, always},
-	{"calibration", func(r *metric.Report) *float64 { return r.Calibration }, func(*metric.Report) bool { return false }},
+	{"calibration", func(r *metric.Report) *float64 { return r.Calibration }, never},
 	{"accuracy", func(r *metric.Report) *float64 { return r.Accuracy }, func(r *metric.Report) bool { return r.AUC == nil }},
 	{"RMSE", func(r *metric.Report) *float64 { return r.RMSE }, always},
+	{"NDCG@10", func(r *metric.Report) *float64 { return r.NDCG }, always},
+	{"MRR", func(r *metric.Report) *float64 { return r.MRR }, func(r *metric.Report) bool { return r.AUC == nil && r.RMSE == nil }},
+	{"group AUC", func(r *metric.Report) *float64 { return r.GroupAUC }, func(r *metric.Report) bool { return r.Accuracy == nil || r.AUC != nil }},
 }
 
 // PrintMetrics writes a table with a column for each report that is not nil.
@@ -100,6 +104,12 @@ func PrintMetrics(out io.Writer, titles []string, reports ...*metric.Report) err
 	}
 	row("metric", func(i int) string { return titles[i] })
 	row("examples", func(i int) string { return Count(reports[i].Examples) })
+	row("groups", func(i int) string {
+		if reports[i].Groups == 0 {
+			return "-"
+		}
+		return Count(reports[i].Groups)
+	})
 	for _, m := range metrics {
 		row(m.name, func(i int) string {
 			if value := m.of(reports[i]); value != nil {
