@@ -8,18 +8,21 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/zeebo/xxh3"
+
 	"github.com/gradmesh/gradmesh/internal/data"
 )
 
 var everyKind = [][]string{
-	{"y", "w", "city", "age", "item", "tags", "image"},
-	{"1", "1", "Paris", "10", "0", "", "1 3"},
-	{"5", "3", "Rome", "30", "7", "1:2", "3 1"},
+	{"y", "w", "city", "age", "item", "tags", "image", "seen", "note"},
+	{"1", "1", "Paris", "10", "0", "", "1 3", "4 5", "a b"},
+	{"5", "3", "Rome", "30", "7", "1:2", "3 1", "", ""},
 }
 
 func everyKindEncoder(t *testing.T) *Encoder {
 	fit, err := fitRows(Spec{Task: Regression, Weight: "w", Columns: []Column{
 		{Name: "city"}, {Name: "age"}, {Name: "item", Kind: ID}, {Name: "tags", Kind: Bag}, {Name: "image", Kind: Vector, Width: 2},
+		{Name: "seen", Kind: Sequence}, {Name: "note", Kind: Text},
 	}}, Hints{}, everyKind)
 	if err != nil {
 		t.Fatal(err)
@@ -29,6 +32,7 @@ func everyKindEncoder(t *testing.T) *Encoder {
 
 var goodRow = map[string]string{
 	"city": " Rome", "age": "40", "item": "18446744073709551615", "tags": "0:0.5 9 4:0 18446744073709551615:-2", "image": "0, 2", "more": "x",
+	"seen": "[7, 0, 7]", "note": "Hi!",
 }
 
 func TestRowsBecomeTheRightNumbers(t *testing.T) {
@@ -37,7 +41,8 @@ func TestRowsBecomeTheRightNumbers(t *testing.T) {
 		t.Errorf("weighted labels: %+v", got)
 	}
 	var got Batch
-	if err := e.EncodeRows(&got, []map[string]string{goodRow, {"city": "", "age": "NA", "item": "3.0", "tags": "", "image": "3 3"}}); err != nil {
+	bare := map[string]string{"city": "", "age": "NA", "item": "3.0", "tags": "", "image": "3 3", "seen": "NA", "note": ""}
+	if err := e.EncodeRows(&got, []map[string]string{goodRow, bare}); err != nil {
 		t.Fatal(err)
 	}
 	city, age := newSalts("city"), newSalts("age")
@@ -47,6 +52,8 @@ func TestRowsBecomeTheRightNumbers(t *testing.T) {
 		{IDs: []uint64{math.MaxUint64, 3}},
 		{IDs: []uint64{0, 9, math.MaxUint64}, Offsets: []int32{0, 3, 3}, Weights: []float32{0.5, 1, -2}},
 		{Numbers: []float32{-2, 0, 1, 1}},
+		{IDs: []uint64{7, 0, 7}, Offsets: []int32{0, 3, 3}},
+		{IDs: []uint64{xxh3.HashString("hi"), xxh3.HashString("!")}, Offsets: []int32{0, 2, 2}},
 	}}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got  %+v\nwant %+v", got, want)
@@ -100,7 +107,7 @@ func TestEncodingARowAllocatesNothing(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	row := data.NewRow([]string{"2.5", "1", "Z\u00fcrich", "1.25e+3", "7", "1:0.5 2:1", "1 2"})
+	row := data.NewRow([]string{"2.5", "1", "Z\u00fcrich", "1.25e+3", "7", "1:0.5 2:1", "1 2", "[1, 2]", "Z\u00fcrich, 7 Mai"})
 	var record []byte
 	if n := testing.AllocsPerRun(10, func() { record, err = e.AppendRecord(record[:0], b, &row) }); n > 0 || err != nil {
 		t.Errorf("%v allocations, error %v", n, err)

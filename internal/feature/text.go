@@ -133,6 +133,12 @@ func (t *tokenizer) next(dst []byte) ([]byte, role) {
 			dst, text, first = append(dst, c), text[1:], letter
 			continue
 		}
+		if text[0] == ' ' {
+			if text = text[1:]; first != gap {
+				break
+			}
+			continue
+		}
 		r, size := utf8.DecodeRune(text)
 		is, r := classify(r)
 		continues := first == gap || is == attached || is == unseen || is == letter && first == letter ||
