@@ -34,7 +34,7 @@ var keyFlags = []struct{ name, key, usage string }{
 	{"skip-bad-rows", "data.skip_bad_rows", "skip and count up to `N` bad rows"},
 	{"format", "data.format.name", "`NAME` is csv, tsv, libsvm, libffm or idx (default: recognised)"},
 	{"delimiter", "data.format.delimiter", "what stands between cells: a character `C`, tab or :: (default: recognised)"},
-	{"dim", "model.dim", "embeddings are `N` wide (default 16; for the words and states of rnn, 64)"},
+	{"dim", "model.dim", "embeddings are `N` wide (default 16; for the GRU of rnn, 64)"},
 	{"epochs", "training.epochs", "pass over the data at most `N` times"},
 	{"batch", "training.batch", "`N` examples a step"},
 	{"lanes", "training.lanes", "split a batch over `N` lanes, a power of two (default: 128 examples each)"},

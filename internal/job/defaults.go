@@ -3,6 +3,7 @@ package job
 import (
 	"cmp"
 	"math"
+	"reflect"
 	"slices"
 	"strconv"
 
@@ -21,6 +22,7 @@ import (
 // small ones, and under that prior would never learn their pairs.
 type tableDefaults struct {
 	weights, vectors adagrad
+	steps            adagrad // vectors that a recurrent layer reads
 	deviation        float64 // of the vectors' first values
 }
 
@@ -28,8 +30,8 @@ type adagrad struct{ rate, prior, l2 float64 }
 
 // The squared loss curves about eight times as steeply as the others.
 var (
-	forClasses = tableDefaults{adagrad{0.15, 8, 0.001}, adagrad{0.1, 2, 0.02}, 0.05}
-	forValues  = tableDefaults{adagrad{0.1, 64, 0.001}, adagrad{0.1, 8, 0.1}, 0.02}
+	forClasses = tableDefaults{adagrad{0.15, 8, 0.001}, adagrad{0.1, 2, 0.02}, adagrad{0.1, 0.5, 0.002}, 0.05}
+	forValues  = tableDefaults{adagrad{0.1, 64, 0.001}, adagrad{0.1, 8, 0.1}, adagrad{0.1, 2, 0.01}, 0.02}
 )
 
 func (a adagrad) config(p *nn.Param, batch int, records int64) *optim.Config {
@@ -48,20 +50,27 @@ func (j *Job) defaultParameters(g *nn.Graph, f Facts) {
 	if f.Spec.Task == feature.Regression {
 		d = forValues
 	}
-	chosen := j.Tables.Optimizer != nil
+	chosen, steps, tensorRate := j.Tables.Optimizer != nil, recurrentInputs(j.Model.Layers), 0.001
+	if steps != nil {
+		tensorRate = 0.003
+	}
 	for _, p := range g.Params {
 		switch own := j.Parameters[p.Name]; {
 		case own != nil && own.Optimizer != nil:
 		case p.Role == nn.Embedding && !chosen && (p.Cols == 1 || slices.Contains(j.firstOrder, p.Name)):
 			j.parameter(p.Name).Optimizer = d.weights.config(p, *j.Training.Batch, f.Records)
 		case p.Role == nn.Embedding && !chosen:
-			// The first speaks for the others, unless their scales differ.
-			c := d.vectors.config(p, *j.Training.Batch, f.Records)
-			if j.Tables.Optimizer = cmp.Or(j.Tables.Optimizer, c); c.L2PerOccurrence != j.Tables.Optimizer.L2PerOccurrence {
+			rule := d.vectors
+			if slices.Contains(steps, p.Name) {
+				rule = d.steps
+			}
+			// The first speaks for the others, unless they differ.
+			c := rule.config(p, *j.Training.Batch, f.Records)
+			if j.Tables.Optimizer = cmp.Or(j.Tables.Optimizer, c); !reflect.DeepEqual(c, j.Tables.Optimizer) {
 				j.parameter(p.Name).Optimizer = c
 			}
 		case j.Settings(p).Optimizer == nil:
-			j.Tensors.Optimizer = new(optim.New(optim.Adam, 0.001))
+			j.Tensors.Optimizer = new(optim.New(optim.Adam, tensorRate))
 		}
 		if j.Settings(p).Init != nil {
 			continue
@@ -78,6 +87,24 @@ func (j *Job) defaultParameters(g *nn.Graph, f Facts) {
 		}
 		j.parameter(p.Name).Init = &start
 	}
+}
+
+// recurrentInputs names the tables whose rows reach a recurrent layer.
+func recurrentInputs(layers []nn.Layer) (tables []string) {
+	byName, reached := map[string]nn.Layer{}, []string{}
+	for _, l := range layers {
+		if byName[l.Name] = l; l.Type == "gru" || l.Type == "recurrent" {
+			reached = append(reached, l.Name)
+		}
+	}
+	for ; len(reached) > 0; reached = reached[1:] {
+		l := byName[reached[0]]
+		delete(byName, l.Name)
+		if reached = append(reached, l.Inputs...); l.Type == "embedding" {
+			tables = append(tables, cmp.Or(l.Share, l.Name))
+		}
+	}
+	return tables
 }
 
 // applyRates moves LR into every optimizer, and L2 into those of the tables

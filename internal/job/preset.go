@@ -51,15 +51,15 @@ func (j *Job) checkPreset() error {
 
 // An expansion writes out a preset's layers.
 type expansion struct {
-	layers       []nn.Layer
-	firstOrder   []string // the tables of the linear part
-	ids, numbers []string // columns that give ids in no order; numeric columns
-	vectors      []feature.Column
-	ordered      []feature.Column
-	oneBag       bool // the ids are one column's, so there are no fields to keep apart
-	fields       float64
-	dim          *int
-	outputs      int
+	layers        []nn.Layer
+	firstOrder    []string // the tables of the linear part
+	ids, numbers  []string // columns that give ids in no order; numeric columns
+	vectors       []feature.Column
+	ordered       []feature.Column
+	oneBag        bool // the ids are one column's, so there are no fields to keep apart
+	fields        float64
+	dim, stateDim int
+	outputs       int
 }
 
 func (e *expansion) add(l nn.Layer) string {
@@ -98,7 +98,7 @@ func (j *Job) PresetFor(spec feature.Spec) string {
 }
 
 func (j *Job) expandPreset(f Facts) error {
-	e := expansion{dim: j.Model.Dim, outputs: 1, fields: f.BagSize}
+	e := expansion{dim: *cmp.Or(j.Model.Dim, new(16)), stateDim: *cmp.Or(j.Model.Dim, new(recurrentDim)), outputs: 1, fields: f.BagSize}
 	if f.Spec.Task == feature.Multiclass {
 		e.outputs = len(f.Spec.Classes)
 	}
@@ -120,6 +120,10 @@ func (j *Job) expandPreset(f Facts) error {
 	preset, hidden := j.PresetFor(f.Spec), j.Model.Hidden
 	r, hasIDs := presets[preset], e.ids != nil || e.ordered != nil
 	e.oneBag = len(f.Spec.Columns) == 1 && f.Spec.Columns[0].Kind.Ragged()
+	// Hidden layers alone would hardly learn which history goes with which item.
+	if r.recurrent && len(e.ids)+len(e.ordered) > 1 {
+		r.pairs = true
+	}
 	switch {
 	case r.recurrent && e.ordered == nil:
 		return errors.New("rnn reads text or sequences of ids, and no column is taken as either; name them with --text or --sequence")
@@ -154,8 +158,13 @@ func (e *expansion) expand(r recipe, hidden []int) (bias string) {
 		parts = e.weights(scale(math.Sqrt(share)))
 	}
 	var features []string
-	if r.pairs || r.deep {
-		features = e.embeddings(r, pool, scale(share))
+	if r.pairs || r.deep && !r.recurrent {
+		if e.ids != nil {
+			features = []string{e.add(nn.Layer{Name: "embeddings", Type: "embedding", Columns: e.ids, Dim: e.dim, Pool: pool, Scale: scale(share)})}
+		}
+		for _, c := range e.ordered {
+			features = append(features, e.add(e.embedding(c, "embeddings", e.dim, pool, scale(share))))
+		}
 	}
 	if r.pairs {
 		features = []string{e.join("fields", "concat", features)}
@@ -164,6 +173,11 @@ func (e *expansion) expand(r recipe, hidden []int) (bias string) {
 			features = nil
 		} else if e.oneBag {
 			features[0] = e.add(nn.Layer{Name: "pooled", Type: "pool", Inputs: []string{features[0]}})
+		}
+	}
+	if r.recurrent {
+		for _, c := range e.ordered {
+			features = append(features, e.recur(c))
 		}
 	}
 	if e.numbers != nil {
@@ -208,27 +222,21 @@ func (e *expansion) weights(scale *float64) []string {
 	return slices.Clone(e.firstOrder)
 }
 
-// embeddings adds a vector for each column. Columns of text share their words'
-// vectors, but nothing says that two sequences count the same things.
-func (e *expansion) embeddings(r recipe, pool string, scale *float64) (names []string) {
-	dim := *cmp.Or(e.dim, new(16))
-	if e.ids != nil {
-		names = []string{e.add(nn.Layer{Name: "embeddings", Type: "embedding", Columns: e.ids, Dim: dim, Pool: pool, Scale: scale})}
+// embedding describes the vectors of an ordered column. Columns of text share
+// their words' vectors, but nothing says that two sequences count the same things.
+func (e *expansion) embedding(c feature.Column, name string, dim int, pool string, scale *float64) nn.Layer {
+	l := nn.Layer{Name: e.named(c, name), Type: "embedding", Columns: []string{c.Name}, Dim: dim, Pool: pool, Scale: scale}
+	if c.Kind == feature.Text {
+		l.Share = "word_" + name
 	}
-	for _, c := range e.ordered {
-		l := nn.Layer{Name: e.named(c, "embeddings"), Type: "embedding", Columns: []string{c.Name}, Dim: dim, Pool: pool, Scale: scale}
-		if c.Kind == feature.Text {
-			l.Share = "words"
-		}
-		if !r.recurrent {
-			names = append(names, e.add(l))
-			continue
-		}
-		l.Dim, l.Pool, l.Scale = *cmp.Or(e.dim, new(recurrentDim)), "none", nil
-		states := e.add(nn.Layer{Name: e.named(c, "gru"), Type: "gru", Inputs: []string{e.add(l)}, Units: l.Dim, Pool: "max"})
-		names = append(names, e.add(nn.Layer{Name: e.named(c, "dropout"), Type: "dropout", Inputs: []string{states}, Rate: recurrentDropout}))
-	}
-	return names
+	return l
+}
+
+// recur adds a GRU over an ordered column.
+func (e *expansion) recur(c feature.Column) string {
+	steps := e.add(e.embedding(c, "steps", e.stateDim, "none", nil))
+	states := e.add(nn.Layer{Name: e.named(c, "gru"), Type: "gru", Inputs: []string{steps}, Units: e.stateDim, Pool: "max"})
+	return e.add(nn.Layer{Name: e.named(c, "dropout"), Type: "dropout", Inputs: []string{states}, Rate: recurrentDropout})
 }
 
 func scale(by float64) *float64 {

@@ -107,7 +107,7 @@ func (j *Job) resolveTraining(f Facts) error {
 		batch = 4096
 	case large:
 		batch = 1024
-	case f.Records < 1<<13:
+	case f.Records < 1<<13 || j.Model.Preset == "rnn" && f.Records < 1<<17:
 		batch = 64
 	}
 	// A step should hear several groups, and a lane holds whole ones.
