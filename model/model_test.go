@@ -7,6 +7,7 @@ import (
 	"io"
 	"log"
 	"math"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
@@ -99,6 +100,55 @@ func TestClassesAndValues(t *testing.T) {
 	bag := m.Columns()[0]
 	got, err = m.Predict(t.Context(), []model.Row{{bag: "0:1"}, {bag: "18446744073709551615:1"}})
 	if err != nil || !(math.Abs(float64(got[0].Value)-40.5)+math.Abs(float64(got[1].Value)-80.5) < 4) || got[0].Class != "" || m.Classes() != nil {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
+// Both classes have the same words and the same items, so only their order can tell them apart.
+func TestOnlyTheRecurrentPresetSeesOrder(t *testing.T) {
+	r := rand.New(rand.NewPCG(1, 2))
+	for _, c := range []struct{ kind, format, between string }{{"text", "Word%d", ", "}, {"sequence", "%d", "|"}} {
+		example := func() (cell string, label int) {
+			order, items := r.Perm(4+r.IntN(6)), []string{}
+			for _, id := range order {
+				items = append(items, fmt.Sprintf(c.format, id))
+			}
+			if slices.Index(order, 0) < slices.Index(order, 1) {
+				label = 1
+			}
+			return strings.Join(items, c.between), label
+		}
+		text := "y\tx\n"
+		for range 1000 {
+			cell, label := example()
+			text += fmt.Sprintf("%d\t%s\n", label, cell)
+		}
+		rows, labels := make([]model.Row, 400), make([]int, 400)
+		for i := range rows {
+			rows[i] = model.Row{}
+			rows[i]["x"], labels[i] = example()
+		}
+		for preset, want := range map[string][2]int{"rnn": {390, 400}, "deepfm": {150, 250}} {
+			m := trained(t, text, "features.label", "y", "features."+c.kind, "[x]", "model.preset", preset, "training.epochs", "12")
+			got, err := m.Predict(t.Context(), rows)
+			right := 0
+			for i, p := range got {
+				if p.Class == fmt.Sprint(labels[i]) {
+					right++
+				}
+			}
+			if err != nil || right < want[0] || right > want[1] {
+				t.Errorf("%s on a %s: %d of %d right (%v)", preset, c.kind, right, len(rows), err)
+			}
+		}
+	}
+}
+
+func TestARankingGivesScoresAndNeedsNoGroup(t *testing.T) {
+	m := trained(t, "2 qid:1 7:1\n1 qid:1 8:1\n1 qid:2 8:1\n0 qid:2 9:1\n")
+	bag := m.Columns()[0]
+	got, err := m.Predict(t.Context(), []model.Row{{bag: "7"}, {bag: "8"}, {bag: "9"}})
+	if err != nil || got[0].Value < got[1].Value+1 || got[1].Value < got[2].Value+1 || got[0].Probabilities != nil || m.Classes() != nil {
 		t.Errorf("got %+v, %v", got, err)
 	}
 }

@@ -23,17 +23,18 @@ func evalCommand(threads *int) *cobra.Command {
 				return err
 			}
 			defer saved.Close()
-			report, skipped, err := saved.Evaluate(cmd.Context(), args[1:], skipBadRows)
+			report, flaws, err := saved.Evaluate(cmd.Context(), args[1:], skipBadRows)
 			if err != nil {
 				return err
 			}
-			if reportSkipped(cmd, skipped); !asJSON {
+			if reportFlaws(cmd, flaws); !asJSON {
 				return monitor.PrintMetrics(cmd.OutOrStdout(), []string{"value"}, &report)
 			}
 			return printJSON(cmd.OutOrStdout(), struct {
 				metric.Report
-				Skipped int `json:"skipped_rows"`
-			}{report, skipped})
+				Skipped int   `json:"skipped_rows"`
+				Cut     int64 `json:"cut_cells,omitempty"`
+			}{report, flaws.Skipped, flaws.Cut})
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "write JSON")

@@ -40,10 +40,7 @@ class, followed then by a probability column for each class.`,
 			out := csv.NewWriter(cmd.OutOrStdout())
 			err = writePredictions(cmd.Context(), out, saved, stream)
 			if out.Flush(); err == nil {
-				reportSkipped(cmd, stream.Skipped())
-				if n := stream.Cut(); n > 0 {
-					cmd.PrintErrf("long cells cut: %d\n", n)
-				}
+				reportFlaws(cmd, feed.Flaws{Skipped: stream.Skipped(), Cut: stream.Cut()})
 				err = out.Error()
 			}
 			return err
@@ -54,9 +51,12 @@ class, followed then by a probability column for each class.`,
 	return cmd
 }
 
-func reportSkipped(cmd *cobra.Command, n int) {
-	if n > 0 {
-		cmd.PrintErrf("bad rows skipped: %d\n", n)
+func reportFlaws(cmd *cobra.Command, flaws feed.Flaws) {
+	if flaws.Skipped > 0 {
+		cmd.PrintErrf("bad rows skipped: %d\n", flaws.Skipped)
+	}
+	if flaws.Cut > 0 {
+		cmd.PrintErrf("long cells cut: %d\n", flaws.Cut)
 	}
 }
 

@@ -77,7 +77,7 @@ func (s *Sample) Fit(sawAll bool, threads int) (*Fit, error) {
 			warnings = append(warnings, fmt.Sprintf("column %q %s", columns[i].Name, doubt))
 		}
 	}
-	fit.Warnings = append(s.warnings, warnings...)
+	fit.Warnings = slices.Concat(s.warnings, warnings)
 	fit.Records, fit.RecordValues = s.measure()
 	fit.Encoder, err = newEncoder(f)
 	return fit, err

@@ -105,9 +105,10 @@ func (l *itemList) next() (item []byte, quoted bool, err error) {
 func quotedEnd(text []byte) int {
 	if quote := text[0]; quote == '\'' || quote == '"' {
 		for i := 1; i < len(text); i++ {
-			if text[i] == '\\' {
+			switch text[i] {
+			case '\\':
 				i++
-			} else if text[i] == quote {
+			case quote:
 				return i + 1
 			}
 		}

@@ -80,7 +80,7 @@ func TestTheRolesOfCharactersAreFrozen(t *testing.T) {
 	for r := range rune(unicode.MaxRune + 1) {
 		is, stands := classify(r)
 		entry = le.AppendUint32(append(entry[:0], byte(is)), uint32(stands))
-		h.Write(entry)
+		_, _ = h.Write(entry)
 	}
 	if got := fmt.Sprintf("%016x", h.Sum64()); got != "c0ff9f6b672a53d2" {
 		t.Errorf("the roles hash to %s", got)

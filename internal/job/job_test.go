@@ -67,7 +67,7 @@ func TestFaultsInAFileNameTheirLine(t *testing.T) {
 		"training:\n  lanes: 6":                               "job.yaml:3: training.lanes: must be a power of two",
 		"training: {batch: 4, lanes: 8}":                      "job.yaml:2: training.lanes: 8 lanes are more than a batch's 4",
 		"training: {seed: 1}\ntraining: {seed: 2}":            `job.yaml:3: mapping key "training" already defined`,
-		"model:\n  preset: rnn":                               `job.yaml:3: model.preset: want linear, fm, deepfm, dcn or mlp, not "rnn"`,
+		"model:\n  preset: cnn":                               `job.yaml:3: model.preset: want linear, fm, deepfm, dcn, mlp or rnn, not "cnn"`,
 		"model:\n  preset: fm\n  hidden: [4]":                 "job.yaml:4: model.hidden: the fm preset has no hidden layers",
 		"tensors:\n  optimizer: {rule: sum}":                  "job.yaml:2: tensors: optimizer: rule sum does not learn",
 		"tables:\n  optimizer: {rule: lion}":                  "job.yaml:2: tables: optimizer:",
@@ -186,6 +186,36 @@ func TestSetActsAlikeOnAPresetAndOnItsResolvedJob(t *testing.T) {
 	}
 }
 
+func TestSetEditsOneParametersFormula(t *testing.T) {
+	j, g, err := resolve(t, `tensors: {optimizer: {formula: "w = w - c*g", constants: {c: 0.5}}}`,
+		"parameters.output.bias.optimizer.constants.c=2", "tables.optimizer.formula=w = w - 0.1*g", "tables.idle=skip")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, p := range g.Params {
+		o, want := j.Settings(p).Optimizer, 0.5
+		if p.Name == "output.bias" {
+			want = 2
+		}
+		if p.Role == nn.Embedding && (o.Formula == "" || o.InitialAccumulatorValue != nil) || p.Role != nn.Embedding && o.Constants["c"] != want {
+			t.Errorf("%s has %+v", p.Name, o)
+		}
+	}
+}
+
+func TestLargeGroupsGetLargeBatchesAndFewLanes(t *testing.T) {
+	for size, want := range map[float64][2]int{5: {256, 2}, 120: {1024, 4}, 30_000: {1 << 18, 4}} {
+		spec := feature.Spec{Task: feature.Ranking, Label: "y", Group: "q", Columns: []feature.Column{{Name: "a", Kind: feature.Categorical}}}
+		j := new(Job)
+		if _, err := j.Resolve(Facts{Spec: spec, Records: 900_000, GroupSize: size}); err != nil {
+			t.Fatal(err)
+		}
+		if got := [2]int{*j.Training.Batch, *j.Training.Lanes}; got != want {
+			t.Errorf("groups of %g: batch and lanes %v, want %v", size, got, want)
+		}
+	}
+}
+
 func TestAResolvedJobSurvivesItsFile(t *testing.T) {
 	dir := t.TempDir()
 	name := rapid.OneOf(rapid.StringN(1, 12, -1), rapid.SampledFrom([]string{
@@ -196,11 +226,15 @@ func TestAResolvedJobSurvivesItsFile(t *testing.T) {
 		f.Spec.Task = rapid.SampledFrom([]feature.Task{feature.Binary, feature.Multiclass, feature.Regression}).Draw(t, "task")
 		f.Spec.Classes = rapid.SliceOfN(name, 2, 4).Draw(t, "classes")
 		for _, n := range rapid.SliceOfNDistinct(name, 1, 12, rapid.ID).Draw(t, "columns") {
-			kind := rapid.SampledFrom([]feature.Kind{feature.Categorical, feature.Numeric, feature.ID, feature.Bag}).Draw(t, "kind")
+			kind := rapid.SampledFrom([]feature.Kind{feature.Categorical, feature.Numeric, feature.ID, feature.Bag, feature.Sequence, feature.Text}).Draw(t, "kind")
 			f.Spec.Columns = append(f.Spec.Columns, feature.Column{Name: n, Kind: kind})
 		}
+		preset := rapid.SampledFrom([]string{"linear", "fm", "deepfm", "dcn", "mlp", "rnn"}).Draw(t, "preset")
+		if preset == "rnn" {
+			f.Spec.Columns[0].Kind, f.Spec.Columns[0].Separator = feature.Sequence, rapid.SampledFrom([]string{"", " ", ",", "|", "\x02"}).Draw(t, "separator")
+		}
 		j := &Job{Data: Data{Train: Paths{"/" + name.Draw(t, "path")}}}
-		j.UsePreset(rapid.SampledFrom([]string{"linear", "fm", "deepfm", "dcn", "mlp"}).Draw(t, "preset"))
+		j.UsePreset(preset)
 		if _, err := j.Resolve(f); err != nil {
 			t.Fatal(err)
 		}

@@ -88,6 +88,8 @@ func (j *Job) checkSuits(p *nn.Param) error {
 		return errors.New("dense storage needs a bounded table: give its embedding layer rows")
 	case s.Storage == Dense && s.Idle == gradmesh.Skip:
 		return errors.New("dense storage updates every row, so it cannot skip idle ones")
+	case p.Role == nn.Embedding && s.Storage != Dense && s.Optimizer.Whole:
+		return errors.New("whole is for tensors; a table's rule sees rows")
 	case p.Role == nn.Embedding && s.Idle == "":
 		return param.CheckDefaultIdle(*s.Optimizer, p.Rows > 0)
 	}

@@ -83,6 +83,10 @@ func (p *Parameter) edit(s setting, path string) error {
 		return err
 	case "optimizer.rule":
 		p.Optimizer = nil
+	case "optimizer.formula":
+		if p.Optimizer != nil && p.Optimizer.Formula == "" {
+			p.Optimizer = nil
+		}
 	case "init.kind":
 		p.Init = nil
 	}

@@ -25,7 +25,7 @@ type Summary struct {
 	Elapsed                time.Duration
 	StoppedEarly           bool
 	Skipped, SkippedInTest int           // bad rows
-	Cut                    int64         // cells longer than their column's max_length
+	Cut, CutInTest         int64         // cells longer than their column's max_length
 	Validating             time.Duration // and saving
 	Status                 status.Report // without servers, it has only the one worker
 }
@@ -59,6 +59,9 @@ func (s *Summary) Print(out io.Writer) error {
 	}
 	if s.Cut > 0 {
 		fmt.Fprintf(w, "\nlong cells\t%s cut to their column's max_length", Count(s.Cut))
+	}
+	if s.CutInTest > 0 {
+		fmt.Fprintf(w, "\nlong cells\t%s cut in the test data", Count(s.CutInTest))
 	}
 	fmt.Fprintf(w, "\nmodel\t%s, from step %d of %d\ndigest\t%s\n", Text(s.Out), s.KeptStep, s.Steps, s.Digest)
 	if s.Valid != nil || s.Test != nil {

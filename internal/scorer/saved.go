@@ -88,18 +88,18 @@ func (s *Saved) Read(ctx context.Context, paths []string, o feed.ReadOptions) (*
 	return feed.Read(ctx, paths, s.Job.Data.Format, s.Encoder, o)
 }
 
-// Evaluate measures the model on files, and counts the bad rows that it skipped.
-func (s *Saved) Evaluate(ctx context.Context, paths []string, skipBadRows int) (r metric.Report, skipped int, err error) {
+// Evaluate measures the model on files, and counts the rows that it skipped and the cells that it cut.
+func (s *Saved) Evaluate(ctx context.Context, paths []string, skipBadRows int) (r metric.Report, flaws feed.Flaws, err error) {
 	scorer, err := s.NewScorer(ctx)
 	if err != nil {
-		return r, 0, err
+		return r, flaws, err
 	}
 	stream, err := s.Read(ctx, paths, feed.ReadOptions{Labels: true, SkipBadRows: skipBadRows})
 	if err != nil {
-		return r, 0, err
+		return r, flaws, err
 	}
 	if r, err = scorer.Evaluate(ctx, stream); err == nil && r.Examples == 0 {
 		err = fmt.Errorf("%s: no rows to score", strings.Join(paths, ", "))
 	}
-	return r, stream.Skipped(), err
+	return r, feed.Flaws{Skipped: stream.Skipped(), Cut: stream.Cut()}, err
 }

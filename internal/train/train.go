@@ -213,9 +213,9 @@ func test(ctx context.Context, j *job.Job, o Options, s *monitor.Summary) error 
 		return err
 	}
 	defer saved.Close()
-	report, skipped, err := saved.Evaluate(ctx, j.Data.Test, j.Data.SkipBadRows)
+	report, flaws, err := saved.Evaluate(ctx, j.Data.Test, j.Data.SkipBadRows)
 	if err == nil {
-		s.Test, s.SkippedInTest = &report, skipped
+		s.Test, s.SkippedInTest, s.CutInTest = &report, flaws.Skipped, flaws.Cut
 	}
 	return err
 }
