@@ -55,7 +55,7 @@ func run(chosen []string) error {
 	}
 	defer os.RemoveAll(dir)
 	b := &bench{dir: dir, gradmesh: filepath.Join(dir, "gradmesh")}
-	names := []string{"gemm", "deepfm-large", "deepfm-small", "linear-text", "scale", "memory", "quality"}
+	names := []string{"gemm", "deepfm-large", "deepfm-small", "linear-text", "scale", "memory", "quality", "formula"}
 	networked := []string{"modes", "dense-small", "dense-large", "sparse", "huge"}
 	names = append(names, networked...)
 	workloads := []func(context.Context) error{
@@ -66,6 +66,7 @@ func run(chosen []string) error {
 		b.scale,
 		func(ctx context.Context) error { return show(ctx, b.program("memory")) },
 		func(ctx context.Context) error { return show(ctx, *python, "bench/peers/quality.py", b.gradmesh, dir) },
+		b.formula,
 		b.modes,
 		b.denseSmall, b.denseLarge, b.sparse, b.huge,
 	}

@@ -13,15 +13,16 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gradmesh/gradmesh"
+	"github.com/gradmesh/gradmesh/internal/flags"
 	"github.com/gradmesh/gradmesh/pserver"
 )
 
+type sizeFlag = flags.Size
+
 func pserverCommand(threads *int) *cobra.Command {
 	var (
-		address  string
-		security securityFlags
-		o        pserver.Options
-		child    bool
+		f     flags.Server
+		child bool
 	)
 	cmd := &cobra.Command{
 		Use:   "pserver",
@@ -32,13 +33,14 @@ func pserverCommand(threads *int) *cobra.Command {
 			if child {
 				ctx, level = whileParentLives(ctx, cmd.InOrStdin()), slog.LevelWarn
 			}
-			s, err := security.load()
+			s, err := f.Load()
 			if err != nil {
-				return err
+				return wrongCall{err}
 			}
-			o.Token, o.TLS, o.Threads = s.Token, s.TLS, *threads
-			o.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
-			server, err := pserver.Listen(address, o)
+			server, err := pserver.Listen(f.Address, pserver.Options{
+				Token: s.Token, TLS: s.TLS, Insecure: f.Insecure, MaxMemory: f.MaxMemory, Threads: *threads,
+				Logger: slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level})),
+			})
 			if errors.Is(err, gradmesh.ErrInvalid) {
 				return wrongCall{err}
 			} else if err != nil {
@@ -49,13 +51,9 @@ func pserverCommand(threads *int) *cobra.Command {
 			return server.Close()
 		},
 	}
-	flags := cmd.Flags()
-	flags.StringVar(&address, "listen", "127.0.0.1:3000", "listen on `HOST:PORT`; port 0 picks a free one")
-	security.addTo(flags)
-	flags.BoolVar(&o.Insecure, "insecure", false, "allow an address other than loopback with neither a token nor mutual TLS")
-	flags.Var((*sizeFlag)(&o.MaxMemory), "max-memory", "refuse parameters and new rows past `SIZE`, such as 8GiB (default: no limit)")
-	flags.BoolVar(&child, "child", false, "serve until standard input ends")
-	flags.Lookup("child").Hidden = true
+	f.AddTo(cmd.Flags())
+	cmd.Flags().BoolVar(&child, "child", false, "serve until standard input ends")
+	cmd.Flags().Lookup("child").Hidden = true
 	return cmd
 }
 

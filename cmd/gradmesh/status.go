@@ -7,12 +7,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gradmesh/gradmesh"
+	"github.com/gradmesh/gradmesh/internal/flags"
 	"github.com/gradmesh/gradmesh/internal/monitor"
 )
 
 func statusCommand() *cobra.Command {
 	var (
-		security securityFlags
+		security flags.Security
 		timeout  time.Duration
 		asJSON   bool
 	)
@@ -24,9 +25,9 @@ func statusCommand() *cobra.Command {
 			if timeout <= 0 {
 				return wrongCallf("--timeout must be positive, not %v", timeout)
 			}
-			s, err := security.load()
+			s, err := security.Load()
 			if err != nil {
-				return err
+				return wrongCall{err}
 			}
 			report, err := gradmesh.ReadStatus(cmd.Context(), args[0], gradmesh.Options{Token: s.Token, TLS: s.TLS, Timeout: timeout})
 			if errors.Is(err, gradmesh.ErrInvalid) {
@@ -42,6 +43,6 @@ func statusCommand() *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "write JSON")
 	cmd.Flags().DurationVar(&timeout, "timeout", 3*time.Second, "give up on a server after `DURATION`")
-	security.addTo(cmd.Flags())
+	security.AddTo(cmd.Flags())
 	return cmd
 }

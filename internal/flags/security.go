@@ -1,4 +1,4 @@
-package main
+package flags
 
 import (
 	"crypto/tls"
@@ -12,11 +12,12 @@ import (
 	"github.com/gradmesh/gradmesh/internal/wire"
 )
 
-// securityFlags are the same for a server and its clients. None takes the token
-// itself, as every user of a machine can read a command line.
-type securityFlags struct{ tokenFile, cert, key, ca string }
+// Security is the flags that are the same for a server and its clients. None
+// takes the token itself, as every user of a machine can read a command line.
+type Security struct{ tokenFile, cert, key, ca string }
 
-func (f *securityFlags) addTo(flags *pflag.FlagSet) {
+// AddTo defines the flags.
+func (f *Security) AddTo(flags *pflag.FlagSet) {
 	file := func(path *string, name, usage string) {
 		flags.Func(name, usage, func(value string) error {
 			// An unset shell variable must not switch a safeguard off.
@@ -32,8 +33,8 @@ func (f *securityFlags) addTo(flags *pflag.FlagSet) {
 	file(&f.ca, "tls-ca", "use TLS, and require of peers a certificate from an authority in `FILE`")
 }
 
-// load reads the files. Any fault is a wrong call.
-func (f *securityFlags) load() (s wire.Security, err error) {
+// Load reads the files.
+func (f *Security) Load() (s wire.Security, err error) {
 	if f.tokenFile != "" {
 		s.Token, err = wire.ReadToken(f.tokenFile)
 	} else {
@@ -42,14 +43,11 @@ func (f *securityFlags) load() (s wire.Security, err error) {
 	if err == nil && f.cert+f.key+f.ca != "" {
 		s.TLS, err = f.loadTLS()
 	}
-	if err != nil {
-		return s, wrongCall{err}
-	}
-	return s, nil
+	return s, err
 }
 
 // loadTLS returns settings that serve either side.
-func (f *securityFlags) loadTLS() (*tls.Config, error) {
+func (f *Security) loadTLS() (*tls.Config, error) {
 	config := &tls.Config{}
 	if (f.cert == "") != (f.key == "") {
 		return nil, errors.New("--tls-cert and --tls-key go together")

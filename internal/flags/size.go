@@ -1,4 +1,4 @@
-package main
+package flags
 
 import (
 	"errors"
@@ -8,12 +8,13 @@ import (
 	"strings"
 )
 
-// A sizeFlag is a number of bytes, written as 8GiB, 1.5GB or 4096.
-type sizeFlag int64
+// A Size is a number of bytes, written as 8GiB, 1.5GB or 4096.
+type Size int64
 
 var sizePattern = regexp.MustCompile(`^(\d+(?:\.\d+)?) ?(?:([kmgt])(i?))?(b?)$`)
 
-func (s *sizeFlag) Set(text string) error {
+// Set implements pflag.Value.
+func (s *Size) Set(text string) error {
 	m := sizePattern.FindStringSubmatch(strings.ToLower(text))
 	if m == nil {
 		return errors.New("a size is a number with a unit, such as 512MiB or 8GB")
@@ -31,10 +32,11 @@ func (s *sizeFlag) Set(text string) error {
 	if bytes >= math.MaxInt64 || bytes > 0 && bytes < 1 {
 		return errors.New("the size is out of range")
 	}
-	*s = sizeFlag(math.Round(bytes))
+	*s = Size(math.Round(bytes))
 	return nil
 }
 
-func (s *sizeFlag) String() string { return strconv.FormatInt(int64(*s), 10) }
+func (s *Size) String() string { return strconv.FormatInt(int64(*s), 10) }
 
-func (*sizeFlag) Type() string { return "size" }
+// Type implements pflag.Value.
+func (*Size) Type() string { return "size" }
