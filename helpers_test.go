@@ -8,6 +8,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -169,6 +170,34 @@ func noise(r *rand.Rand, n int) []float32 {
 
 var normal = gradmesh.Init{Kind: gradmesh.Normal, Std: 0.5}
 
+// lamb has scalars that change with the step, reductions within reductions, and
+// more state than any built-in rule.
+var lamb = optim.Config{Formula: `
+	m = 0.9*m + 0.1*g;  v = 0.99*v + 0.01*g^2;  peak = max(peak, max(abs(g)))
+	u = m/(1 - 0.9^t) / (sqrt(v/(1 - 0.99^t)) + 1e-6) + 0.01*(w - mean(w))
+	last = 0.5*last + lr*u*where(norm(u) > 0, (norm(w) + 1)/norm(u), 1)/(1 + peak)
+	w -= last`}
+
+// scaled is a rule in Go: momentum, over a running sum of each row's largest gradient.
+type scaled struct{ Keep float32 }
+
+func init() { optim.Register("scaled", scaled{Keep: 0.9}) }
+
+func (scaled) Init() (optim.Traits, error) {
+	return optim.Traits{State: []optim.State{{Name: "m"}, {Name: "peaks", PerRow: true, Initial: 1}}}, nil
+}
+
+func (r scaled) Update(s optim.Span) {
+	m, peaks := s.State[0], s.State[1]
+	for i, g := range s.Grad {
+		if i%s.Dim == 0 {
+			peaks[i/s.Dim] += max(0, slices.Max(s.Grad[i:][:s.Dim]))
+		}
+		m[i], s.Grad[i] = float32(r.Keep*m[i])+g, 7
+		s.Values[i] -= float32(s.Rate/float64(s.Step)) * m[i] / peaks[i/s.Dim]
+	}
+}
+
 // everyRule lists each rule, with each argument that changes its code path.
 var everyRule = []optim.Config{
 	optim.New(optim.SGD, 0.1),
@@ -185,6 +214,10 @@ var everyRule = []optim.Config{
 	{Rule: optim.Adam, LR: new(0.05), AMSGrad: new(true), Betas: []float64{0.5, 0.6}},
 	{Rule: optim.Adamax},
 	{Rule: optim.FTRL, Beta: new(0.0)},
+	{Formula: "m = 0.9*m + g; w = w - lr*sign(m)"},
+	{Formula: "s += g*g; w -= lr*g/(sqrt(s) + eps)", Constants: map[string]float64{"eps": 1e-8}, State: map[string]float64{"s": 0.5}},
+	lamb,
+	{Rule: "scaled", Constants: map[string]float64{"keep": 0.5}},
 }
 
 // everyExtra lists the settings that go with any rule.

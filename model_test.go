@@ -284,6 +284,8 @@ func TestLayoutLeavesNoMark(t *testing.T) {
 		{optim.Config{Rule: optim.Adam, Decay: 0.1}, 2500, 16, 700},
 		{optim.Config{Rule: optim.Adagrad, L2PerOccurrence: 0.1}, 40000, 1, 2000},
 		{optim.Config{Rule: optim.RowwiseAdagrad, L2: 0.1, ClipRowNorm: 0.01}, 40, 2100, 2},
+		{lamb, 2500, 29, 700},
+		{lamb, 40, 2100, 2},
 	} {
 		check(t, kernel.Use(kernel.Go))
 		want := layoutDigest(t, embedded, job.config, job.bound, job.dim, job.idsPerLane, 4, false, 1)

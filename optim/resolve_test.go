@@ -43,6 +43,16 @@ func TestResolveNamesWhatIsWrong(t *testing.T) {
 		`{rule: sgd, schedule: {kind: cosine}}`: "schedule cosine needs steps",
 		`{rule: sgd, schedule: {steps: 5}}`:     "schedule constant has no argument steps",
 
+		`{rule: adam, formula: "w -= g"}`:       "rule adam has no argument formula",
+		`{rule: sgd, constants: {a: 1}}`:        "rule sgd has no argument constants",
+		`{rule: sgd, state: {a: 1}}`:            "rule sgd has no argument state",
+		`{rule: sgd, whole: true}`:              "rule sgd has no argument whole",
+		`{rule: formula}`:                       "formula never assigns w",
+		`{formula: "w -= lr*g", eps: 1}`:        "rule formula has no argument eps",
+		`{formula: "w -= lr*g", whole: true}`:   "whole has no effect",
+		`{formula: "w -= 0.1*g", lr: 0.5}`:      "never reads lr",
+		`{formula: "values += g; w -= values"}`: `state is named "values"`,
+
 		`{rule: sgd, schedule: {kind: exponential}}`:                  "schedule exponential needs gamma",
 		`{rule: sgd, schedule: {kind: linear, steps: 5, gamma: 0.5}}`: "schedule linear has no argument gamma",
 	} {
@@ -58,6 +68,7 @@ func TestResolvedConfigSurvivesYAML(t *testing.T) {
 		`{rule: sgd}`, `{rule: adagrad, lr: 0, eps: 0}`, `{rule: rowwise_adagrad}`, `{rule: adadelta, rho: 0}`,
 		`{rule: rmsprop}`, `{rule: adamax}`, `{rule: ftrl, beta: 0, l1: 0.0000001}`, `{frozen: true}`,
 		`{rule: adam, betas: [0, 0.5], schedule: {kind: step, steps: 3, gamma: 0}}`, `{rule: sum}`, `{rule: add, frozen: true}`,
+		`{formula: "m = b*m + g\nw -= lr*m", constants: {b: 0.0000001}, state: {m: 0}}`, `{formula: "w -= g/norm(g)", whole: true, constants: {}}`,
 	} {
 		first, err := resolveText(t, text)
 		if err != nil {

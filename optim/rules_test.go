@@ -13,10 +13,11 @@ import (
 
 // A fixture is a series of gradients, and where PyTorch ends up after them.
 type fixture struct {
-	Dim   int
-	Start []float32
-	Grads [][]float32
-	Cases []struct {
+	Dim    int
+	Start  []float32
+	Grads  [][]float32
+	Others map[string][]float64 // by the name of a rule that is not built in, at a rate of 0.05
+	Cases  []struct {
 		Config           json.RawMessage
 		Float32, Float64 []float64
 	}
@@ -44,8 +45,8 @@ func (f fixture) wantClose(t *testing.T, config optim.Config, want []float64) {
 	wantCloseIn[float64](t, f, config, want, tolerance64)
 }
 
-// wantCloseIn pushes the fixture's gradients to a tensor, and compares the result.
-func wantCloseIn[F float32 | float64](t *testing.T, f fixture, config optim.Config, want []float64, tolerance float64) {
+// stepped pushes the fixture's gradients to a tensor, and returns its values.
+func stepped[F float32 | float64](t *testing.T, f fixture, config optim.Config) []F {
 	t.Helper()
 	c, err := gradmesh.Open(t.Context(), "", gradmesh.Options{})
 	if err != nil {
@@ -62,10 +63,16 @@ func wantCloseIn[F float32 | float64](t *testing.T, f fixture, config optim.Conf
 			t.Fatal(err)
 		}
 	}
-	got := make([]F, len(want))
+	got := make([]F, len(f.Start))
 	if err := w.Pull(t.Context(), got); err != nil {
 		t.Fatal(err)
 	}
+	return got
+}
+
+func wantCloseIn[F float32 | float64](t *testing.T, f fixture, config optim.Config, want []float64, tolerance float64) {
+	t.Helper()
+	got := stepped[F](t, f, config)
 	for i := range got {
 		if !(math.Abs(float64(got[i])-want[i]) <= tolerance) {
 			t.Fatalf("value %d is %T %v, want %v", i, got[i], got[i], want[i])

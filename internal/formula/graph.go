@@ -96,7 +96,7 @@ func (g *graph) not(a *node) *node    { return g.binary(kernel.OpEqual, a, g.con
 
 // div saves the divider, which is what a rule waits for, where it can.
 func (g *graph) div(a, b *node) *node {
-	if a.level == ofValue && b.level == ofStep {
+	if a.level != ofStep && b.level == ofStep {
 		return g.mul(a, g.binary(kernel.OpDiv, g.constant(1), b))
 	}
 	return g.binary(kernel.OpDiv, a, b)
@@ -171,7 +171,7 @@ var functions = map[string]map[int]function{
 	"max": {2: direct(kernel.OpMax), 1: func(g *graph, x []*node) *node { return g.reduce(kernel.OpMax, x[0]) }},
 	"sum": {1: func(g *graph, x []*node) *node { return g.reduce(kernel.OpAdd, x[0]) }},
 	"mean": {1: func(g *graph, x []*node) *node {
-		return g.div(g.reduce(kernel.OpAdd, x[0]), g.input(ofStep, dimScalar))
+		return g.binary(kernel.OpDiv, g.reduce(kernel.OpAdd, x[0]), g.input(ofStep, dimScalar))
 	}},
 	"norm": {1: func(g *graph, x []*node) *node {
 		return g.unary(kernel.OpSqrt, g.reduce(kernel.OpAdd, g.mul(x[0], x[0])))

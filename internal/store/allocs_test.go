@@ -10,9 +10,13 @@ import (
 
 	"github.com/gradmesh/gradmesh/internal/grad"
 	"github.com/gradmesh/gradmesh/internal/param"
+	"github.com/gradmesh/gradmesh/optim"
 )
 
 func TestSteadyStepsAllocateNothing(t *testing.T) {
+	written := optim.Config{Formula: "m = 0.9*m + g; s += mean(g*g); w -= lr*m/(1 - 0.9^t)/(s + 1)"}
+	skipping := tableSpec(0, 16, written)
+	skipping.Idle = param.Skip
 	for name, c := range map[string]struct {
 		spec    param.Spec
 		share   *param.Share
@@ -23,6 +27,8 @@ func TestSteadyStepsAllocateNothing(t *testing.T) {
 		"small tensor": {tensorSpec(param.Float32, adamW, 64), nil, 4, nil, 64},
 		"block":        {tensorSpec(param.Float32, byRows, 1<<14, 16), &param.Whole, 4, nil, 1 << 16},
 		"rows":         {tableSpec(0, 16, byRows), &param.Whole, 1, countFrom(nil, 0, 10_000), 160_000},
+		"formula":      {tensorSpec(param.Float32, written, 1<<10, 16), nil, 1, nil, 1 << 14},
+		"its rows":     {skipping, &param.Whole, 1, countFrom(nil, 0, 10_000), 160_000},
 	} {
 		p := build(t, New(Options{Threads: c.threads}), c.spec, c.share).Part(0)
 		values := make([]float32, c.values)

@@ -21,6 +21,8 @@ CLASSES = {
     "adam": torch.optim.Adam,
     "adamax": torch.optim.Adamax,
 }
+# Gradmesh has these only as formulas.
+OTHERS = {"nadam": torch.optim.NAdam, "radam": torch.optim.RAdam, "rprop": torch.optim.Rprop}
 NOT_ARGUMENTS = {"rule", "l1", "l2", "l2_per_occurrence", "decay", "clip_value", "clip_row_norm", "schedule"}
 
 VARIANTS: list[Config] = [
@@ -61,6 +63,8 @@ def make_optimizer(w: torch.Tensor, config: Config) -> torch.optim.Optimizer:
     arguments = {k: v for k, v in config.items() if k not in NOT_ARGUMENTS}
     if "decay" in config:
         return torch.optim.AdamW([w], weight_decay=config["decay"], **arguments)
+    if config["rule"] in OTHERS:
+        return OTHERS[config["rule"]]([w], **arguments)
     return CLASSES[config["rule"]]([w], weight_decay=config.get("l2", 0), **arguments)
 
 
@@ -123,11 +127,14 @@ def main() -> None:
         json.dumps({"config": c, "float32": run(c, start, grads), "float64": run(c, start.double(), grads.double())})
         for c in configs
     ]
+    # NAdam keeps a product in the default type.
+    torch.set_default_dtype(torch.float64)
     head = {
         "torch": torch.__version__,
         "dim": DIM,
         "start": start.flatten().tolist(),
         "grads": grads.flatten(1).tolist(),
+        "others": {rule: run({"rule": rule, "lr": 0.05}, start.double(), grads.double()) for rule in OTHERS},
     }
     text = json.dumps(head)[:-1] + ', "cases": [\n' + ",\n".join(cases) + "\n]}\n"
     Path(__file__).with_name("pytorch.json").write_text(text)
