@@ -39,6 +39,8 @@ linters:
             - "**/internal/scorer/**"
             - "**/internal/engine/**"
             - "**/internal/child/**"
+            - "**/internal/pipeline/**"
+            - "**/internal/trace/**"
             - "**/model/**"
           deny:
             - {pkg: github.com/gradmesh/gradmesh/internal/store, desc: go through package gradmesh}
@@ -85,6 +87,8 @@ linters:
             - {pkg: github.com/gradmesh/gradmesh/internal/device}
             - {pkg: github.com/gradmesh/gradmesh/internal/scorer}
             - {pkg: github.com/gradmesh/gradmesh/internal/engine}
+            - {pkg: github.com/gradmesh/gradmesh/internal/pipeline}
+            - {pkg: github.com/gradmesh/gradmesh/internal/trace}
         ground-floor-imports-neither-wing:
           files:
             - "**/internal/kernel/**"

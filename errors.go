@@ -8,7 +8,8 @@ import (
 
 // The kinds of error, for errors.Is. They are the same on every target.
 var (
-	// ErrInvalid is a setting or an argument that makes no sense.
+	// ErrInvalid is a setting or an argument that makes no sense, or an
+	// optim.Updater that is missing or has panicked.
 	ErrInvalid = param.ErrInvalid
 	// ErrShape is a slice of the wrong length, or an impossible shape.
 	ErrShape = param.ErrShape
@@ -16,8 +17,8 @@ var (
 	ErrType = param.ErrType
 	// ErrRange is an id beyond the rows of a bounded table.
 	ErrRange = param.ErrRange
-	// ErrNonFinite is NaN or an infinity: in a gradient, in a step's sum, or
-	// in a parameter that is to be saved.
+	// ErrNonFinite is NaN or an infinity: in a gradient, in a step's sum,
+	// from a user's rule, or in a parameter that is to be saved.
 	ErrNonFinite = param.ErrNonFinite
 	// ErrStep is a partial for a step other than the open one.
 	ErrStep = param.ErrStep

@@ -55,8 +55,8 @@ func run(chosen []string) error {
 	}
 	defer os.RemoveAll(dir)
 	b := &bench{dir: dir, gradmesh: filepath.Join(dir, "gradmesh")}
-	names := []string{"gemm", "deepfm-large", "deepfm-small", "linear-text", "scale", "memory", "quality", "formula"}
-	networked := []string{"modes", "dense-small", "dense-large", "sparse", "huge"}
+	names := []string{"gemm", "deepfm-large", "deepfm-small", "linear-text", "scale", "memory", "quality", "formula", "placement"}
+	networked := []string{"modes", "dense-small", "dense-large", "sparse", "huge", "query-ranker"}
 	names = append(names, networked...)
 	workloads := []func(context.Context) error{
 		b.gemm,
@@ -66,9 +66,9 @@ func run(chosen []string) error {
 		b.scale,
 		func(ctx context.Context) error { return show(ctx, b.program("memory")) },
 		func(ctx context.Context) error { return show(ctx, *python, "bench/peers/quality.py", b.gradmesh, dir) },
-		b.formula,
+		b.formula, b.placement,
 		b.modes,
-		b.denseSmall, b.denseLarge, b.sparse, b.huge,
+		b.denseSmall, b.denseLarge, b.sparse, b.huge, b.queryRanker,
 	}
 	if len(chosen) == 0 {
 		chosen = names

@@ -74,12 +74,14 @@ func Run[F Float](p *Program, n int, arrays [][]F, scalars, temps []F) (finite b
 		_ = arrays[i][:n:len(arrays[i])]
 	}
 	scalars, temps = scalars[:p.scalars:len(scalars)], temps[:p.TempValues():len(temps)]
-	at, faults := vectorizedOf[F](n), uint32(0)
-	if at > 0 {
-		runAVX2(&faults, unsafe.Slice((*[2]uint16)(unsafe.Pointer(&p.code[0])), len(p.code)), at,
+	if vectorizedOf[F](vectorWidth) > 0 { // the assembly masks the last elements
+		var faults uint32
+		runAVX2(&faults, unsafe.Slice((*[2]uint16)(unsafe.Pointer(&p.code[0])), len(p.code)), n,
 			*(*[][]float32)(unsafe.Pointer(&arrays)), singles(scalars), singles(temps))
+		return faults == 0
 	}
-	for finite = faults == 0; at < n; at += tileValues {
+	finite = true
+	for at := 0; at < n; at += tileValues {
 		finite = runTile(p.code, at, min(tileValues, n-at), arrays, scalars, temps) && finite
 	}
 	return finite
@@ -87,56 +89,87 @@ func Run[F Float](p *Program, n int, arrays [][]F, scalars, temps []F) (finite b
 
 func runTile[F Float](code []instruction, at, n int, arrays [][]F, scalars, temps []F) (finite bool) {
 	var accumulator, repeated [tileValues]F
-	var fault F
+	finite = true
+	a := accumulator[:n]
 	for _, in := range code {
-		a, b := accumulator[:n], repeated[:n]
+		var b []F
 		switch in.kind {
-		case Scalar:
-			for i, s := 0, scalars[in.index]; i < n; i++ {
-				b[i] = s
-			}
 		case Array:
 			b = arrays[in.index][at:][:n]
 		case Temp:
 			b = temps[int(in.index)*tileValues:][:n]
+		case Scalar:
+			if in.op == OpMul {
+				scaleTile(&accumulator, scalars[in.index])
+				continue
+			}
+			b = repeated[:n]
+			for i, s := 0, scalars[in.index]; i < len(b); i++ {
+				b[i] = s
+			}
 		}
-		// The commonest have loops of their own, for machines without assembly.
 		switch in.op {
 		case OpLoad:
 			copy(a, b)
-		case OpAdd:
-			for i := range a {
-				a[i] += b[i]
-			}
-		case OpMul:
-			for i := range a {
-				a[i] *= b[i]
-			}
-		case OpSubFrom:
-			for i := range a {
-				a[i] = b[i] - a[i]
-			}
-		case OpDivInto:
-			for i := range a {
-				a[i] = b[i] / (a[i] + 0)
-			}
-		case OpSqrt:
-			for i := range a {
-				a[i] = Sqrt(a[i])
-			}
+		case OpCommit:
+			finite = finite && allFinite(&accumulator, n)
+			fallthrough
 		case OpStore:
 			copy(b, a)
-		case OpCommit:
-			for i, x := range a {
-				if b[i] = x; x*0 != 0 {
-					fault = x
-				}
-			}
 		default:
-			for i := range a {
-				a[i] = Compute(in.op, a[i], b[i])
-			}
+			computeAll(in.op, a, b)
 		}
 	}
-	return fault == 0
+	return finite
+}
+
+// scaleTile is the commonest instruction by far.
+func scaleTile[F Float](a *[tileValues]F, s F) {
+	for i := 0; i < len(a)-3; i += 4 {
+		a[i], a[i+1], a[i+2], a[i+3] = a[i]*s, a[i+1]*s, a[i+2]*s, a[i+3]*s
+	}
+}
+
+func allFinite[F Float](a *[tileValues]F, n int) bool {
+	for _, x := range a[:n] {
+		if x-x != 0 {
+			return false
+		}
+	}
+	return true
+}
+
+// computeAll is Compute on each element, with loops of their own for the
+// operations that every rule has.
+func computeAll[F Float](op Op, a, b []F) {
+	switch b = b[:len(a)]; op {
+	case OpAdd:
+		for i := range a {
+			a[i] += b[i]
+		}
+	case OpMul:
+		for i := range a {
+			a[i] *= b[i]
+		}
+	case OpSubFrom:
+		for i := range a {
+			a[i] = b[i] - a[i]
+		}
+	case OpDiv:
+		for i := range a {
+			a[i] /= b[i] + 0
+		}
+	case OpDivInto:
+		for i := range a {
+			a[i] = b[i] / (a[i] + 0)
+		}
+	case OpSqrt:
+		for i := range a {
+			a[i] = Sqrt(a[i])
+		}
+	default:
+		for i := range a {
+			a[i] = Compute(op, a[i], b[i])
+		}
+	}
 }

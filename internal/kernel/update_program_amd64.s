@@ -25,9 +25,10 @@ TEXT ·runAVX2(SB), NOSPLIT, $0-112
 	VXORPS Y8, Y8, Y8
 
 tile8:
-	LEAQ 256(R8), R11
-	CMPQ R11, R9
-	JGT  done8
+	MOVQ R9, R11
+	SUBQ R8, R11
+	CMPQ R11, $0x00000100
+	JLT  done8
 	MOVQ AX, DX
 
 fetch8:
@@ -2667,9 +2668,10 @@ done8:
 	VXORPS Y2, Y2, Y2
 
 tile2:
-	LEAQ 64(R8), R11
-	CMPQ R11, R9
-	JGT  done2
+	MOVQ R9, R11
+	SUBQ R8, R11
+	CMPQ R11, $0x00000040
+	JLT  done2
 	MOVQ AX, DX
 
 fetch2:
@@ -3619,13 +3621,16 @@ scalar2_15:
 	JMP          tile2
 
 done2:
-	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
 
 tile1:
-	LEAQ 32(R8), R11
-	CMPQ R11, R9
-	JGT  done1
-	MOVQ AX, DX
+	MOVQ         R9, R11
+	SUBQ         R8, R11
+	JLE          done1
+	VMOVQ        R11, X1
+	VPBROADCASTD X1, Y1
+	VPCMPGTD     runAVX2_offsets<>+0(SB), Y1, Y1
+	MOVQ         AX, DX
 
 fetch1:
 	MOVBQZX (DX), R10
@@ -3643,67 +3648,71 @@ array1:
 	ADDQ R8, R11
 
 vector1:
-	CMPQ    R10, $0x0c
-	JCC     vector1_12
-	CMPQ    R10, $0x06
-	JCC     vector1_6
-	CMPQ    R10, $0x03
-	JCC     vector1_3
-	CMPQ    R10, $0x01
-	JCC     vector1_1
-	VMOVUPS (R11), Y1
-	ADDQ    $0x04, DX
-	CMPQ    DX, CX
-	JNE     fetch1
-	ADDQ    $0x00000020, R8
-	JMP     tile1
+	CMPQ       R10, $0x0c
+	JCC        vector1_12
+	CMPQ       R10, $0x06
+	JCC        vector1_6
+	CMPQ       R10, $0x03
+	JCC        vector1_3
+	CMPQ       R10, $0x01
+	JCC        vector1_1
+	VMASKMOVPS (R11), Y1, Y2
+	VMOVUPS    Y2, Y2
+	ADDQ       $0x04, DX
+	CMPQ       DX, CX
+	JNE        fetch1
+	ADDQ       $0x00000020, R8
+	JMP        tile1
 
 vector1_1:
-	CMPQ   R10, $0x02
-	JCC    vector1_2
-	VADDPS (R11), Y1, Y1
-	ADDQ   $0x04, DX
-	CMPQ   DX, CX
-	JNE    fetch1
-	ADDQ   $0x00000020, R8
-	JMP    tile1
+	CMPQ       R10, $0x02
+	JCC        vector1_2
+	VMASKMOVPS (R11), Y1, Y3
+	VADDPS     Y3, Y2, Y2
+	ADDQ       $0x04, DX
+	CMPQ       DX, CX
+	JNE        fetch1
+	ADDQ       $0x00000020, R8
+	JMP        tile1
 
 vector1_2:
-	VMULPS (R11), Y1, Y1
-	ADDQ   $0x04, DX
-	CMPQ   DX, CX
-	JNE    fetch1
-	ADDQ   $0x00000020, R8
-	JMP    tile1
+	VMASKMOVPS (R11), Y1, Y3
+	VMULPS     Y3, Y2, Y2
+	ADDQ       $0x04, DX
+	CMPQ       DX, CX
+	JNE        fetch1
+	ADDQ       $0x00000020, R8
+	JMP        tile1
 
 vector1_3:
-	CMPQ   R10, $0x04
-	JCC    vector1_4
-	VSUBPS (R11), Y1, Y1
-	ADDQ   $0x04, DX
-	CMPQ   DX, CX
-	JNE    fetch1
-	ADDQ   $0x00000020, R8
-	JMP    tile1
+	CMPQ       R10, $0x04
+	JCC        vector1_4
+	VMASKMOVPS (R11), Y1, Y3
+	VSUBPS     Y3, Y2, Y2
+	ADDQ       $0x04, DX
+	CMPQ       DX, CX
+	JNE        fetch1
+	ADDQ       $0x00000020, R8
+	JMP        tile1
 
 vector1_4:
-	CMPQ    R10, $0x05
-	JCC     vector1_5
-	VMOVUPS (R11), Y2
-	VSUBPS  Y1, Y2, Y1
-	VMOVAPS Y1, Y1
-	ADDQ    $0x04, DX
-	CMPQ    DX, CX
-	JNE     fetch1
-	ADDQ    $0x00000020, R8
-	JMP     tile1
+	CMPQ       R10, $0x05
+	JCC        vector1_5
+	VMASKMOVPS (R11), Y1, Y3
+	VSUBPS     Y2, Y3, Y2
+	VMOVAPS    Y2, Y2
+	ADDQ       $0x04, DX
+	CMPQ       DX, CX
+	JNE        fetch1
+	ADDQ       $0x00000020, R8
+	JMP        tile1
 
 vector1_5:
-	VMOVUPS      (R11), Y2
-	VBROADCASTSS runAVX2_00000000<>+0(SB), Y3
-	VADDPS       Y3, Y2, Y2
-	VDIVPS       Y2, Y1, Y1
-	VMOVAPS      Y1, Y1
+	VMASKMOVPS   (R11), Y1, Y3
+	VBROADCASTSS runAVX2_00000000<>+0(SB), Y4
+	VADDPS       Y4, Y3, Y3
+	VDIVPS       Y3, Y2, Y2
+	VMOVAPS      Y2, Y2
 	ADDQ         $0x04, DX
 	CMPQ         DX, CX
 	JNE          fetch1
@@ -3715,11 +3724,11 @@ vector1_6:
 	JCC          vector1_9
 	CMPQ         R10, $0x07
 	JCC          vector1_7
-	VMOVUPS      (R11), Y2
-	VBROADCASTSS runAVX2_00000000<>+0(SB), Y3
-	VADDPS       Y3, Y1, Y1
-	VDIVPS       Y1, Y2, Y1
-	VMOVAPS      Y1, Y1
+	VMASKMOVPS   (R11), Y1, Y3
+	VBROADCASTSS runAVX2_00000000<>+0(SB), Y4
+	VADDPS       Y4, Y2, Y2
+	VDIVPS       Y2, Y3, Y2
+	VMOVAPS      Y2, Y2
 	ADDQ         $0x04, DX
 	CMPQ         DX, CX
 	JNE          fetch1
@@ -3727,39 +3736,39 @@ vector1_6:
 	JMP          tile1
 
 vector1_7:
-	CMPQ    R10, $0x08
-	JCC     vector1_8
-	VMOVUPS (R11), Y2
-	VMINPS  Y2, Y1, Y2
-	VCMPPS  $0x03, Y1, Y1, Y1
-	VORPS   Y1, Y2, Y1
-	VMOVAPS Y1, Y1
-	ADDQ    $0x04, DX
-	CMPQ    DX, CX
-	JNE     fetch1
-	ADDQ    $0x00000020, R8
-	JMP     tile1
+	CMPQ       R10, $0x08
+	JCC        vector1_8
+	VMASKMOVPS (R11), Y1, Y3
+	VMINPS     Y3, Y2, Y3
+	VCMPPS     $0x03, Y2, Y2, Y2
+	VORPS      Y2, Y3, Y2
+	VMOVAPS    Y2, Y2
+	ADDQ       $0x04, DX
+	CMPQ       DX, CX
+	JNE        fetch1
+	ADDQ       $0x00000020, R8
+	JMP        tile1
 
 vector1_8:
-	VMOVUPS (R11), Y2
-	VMAXPS  Y2, Y1, Y2
-	VCMPPS  $0x03, Y1, Y1, Y1
-	VORPS   Y1, Y2, Y1
-	VMOVAPS Y1, Y1
-	ADDQ    $0x04, DX
-	CMPQ    DX, CX
-	JNE     fetch1
-	ADDQ    $0x00000020, R8
-	JMP     tile1
+	VMASKMOVPS (R11), Y1, Y3
+	VMAXPS     Y3, Y2, Y3
+	VCMPPS     $0x03, Y2, Y2, Y2
+	VORPS      Y2, Y3, Y2
+	VMOVAPS    Y2, Y2
+	ADDQ       $0x04, DX
+	CMPQ       DX, CX
+	JNE        fetch1
+	ADDQ       $0x00000020, R8
+	JMP        tile1
 
 vector1_9:
 	CMPQ         R10, $0x0a
 	JCC          vector1_10
-	VMOVUPS      (R11), Y2
-	VCMPPS       $0x11, Y2, Y1, Y1
-	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y2
-	VANDPS       Y2, Y1, Y1
-	VMOVAPS      Y1, Y1
+	VMASKMOVPS   (R11), Y1, Y3
+	VCMPPS       $0x11, Y3, Y2, Y2
+	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y3
+	VANDPS       Y3, Y2, Y2
+	VMOVAPS      Y2, Y2
 	ADDQ         $0x04, DX
 	CMPQ         DX, CX
 	JNE          fetch1
@@ -3769,11 +3778,11 @@ vector1_9:
 vector1_10:
 	CMPQ         R10, $0x0b
 	JCC          vector1_11
-	VMOVUPS      (R11), Y2
-	VCMPPS       $0x11, Y1, Y2, Y1
-	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y2
-	VANDPS       Y2, Y1, Y1
-	VMOVAPS      Y1, Y1
+	VMASKMOVPS   (R11), Y1, Y3
+	VCMPPS       $0x11, Y2, Y3, Y2
+	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y3
+	VANDPS       Y3, Y2, Y2
+	VMOVAPS      Y2, Y2
 	ADDQ         $0x04, DX
 	CMPQ         DX, CX
 	JNE          fetch1
@@ -3781,11 +3790,11 @@ vector1_10:
 	JMP          tile1
 
 vector1_11:
-	VMOVUPS      (R11), Y2
-	VCMPPS       $0x12, Y2, Y1, Y1
-	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y2
-	VANDPS       Y2, Y1, Y1
-	VMOVAPS      Y1, Y1
+	VMASKMOVPS   (R11), Y1, Y3
+	VCMPPS       $0x12, Y3, Y2, Y2
+	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y3
+	VANDPS       Y3, Y2, Y2
+	VMOVAPS      Y2, Y2
 	ADDQ         $0x04, DX
 	CMPQ         DX, CX
 	JNE          fetch1
@@ -3799,11 +3808,11 @@ vector1_12:
 	JCC          vector1_15
 	CMPQ         R10, $0x0d
 	JCC          vector1_13
-	VMOVUPS      (R11), Y2
-	VCMPPS       $0x12, Y1, Y2, Y1
-	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y2
-	VANDPS       Y2, Y1, Y1
-	VMOVAPS      Y1, Y1
+	VMASKMOVPS   (R11), Y1, Y3
+	VCMPPS       $0x12, Y2, Y3, Y2
+	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y3
+	VANDPS       Y3, Y2, Y2
+	VMOVAPS      Y2, Y2
 	ADDQ         $0x04, DX
 	CMPQ         DX, CX
 	JNE          fetch1
@@ -3813,11 +3822,11 @@ vector1_12:
 vector1_13:
 	CMPQ         R10, $0x0e
 	JCC          vector1_14
-	VMOVUPS      (R11), Y2
-	VCMPPS       $0x00, Y2, Y1, Y1
-	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y2
-	VANDPS       Y2, Y1, Y1
-	VMOVAPS      Y1, Y1
+	VMASKMOVPS   (R11), Y1, Y3
+	VCMPPS       $0x00, Y3, Y2, Y2
+	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y3
+	VANDPS       Y3, Y2, Y2
+	VMOVAPS      Y2, Y2
 	ADDQ         $0x04, DX
 	CMPQ         DX, CX
 	JNE          fetch1
@@ -3825,11 +3834,11 @@ vector1_13:
 	JMP          tile1
 
 vector1_14:
-	VMOVUPS      (R11), Y2
-	VBROADCASTSS runAVX2_00000000<>+0(SB), Y3
-	VCMPPS       $0x04, Y3, Y2, Y2
-	VANDPS       Y2, Y1, Y1
-	VMOVAPS      Y1, Y1
+	VMASKMOVPS   (R11), Y1, Y3
+	VBROADCASTSS runAVX2_00000000<>+0(SB), Y4
+	VCMPPS       $0x04, Y4, Y3, Y3
+	VANDPS       Y3, Y2, Y2
+	VMOVAPS      Y2, Y2
 	ADDQ         $0x04, DX
 	CMPQ         DX, CX
 	JNE          fetch1
@@ -3839,11 +3848,11 @@ vector1_14:
 vector1_15:
 	CMPQ         R10, $0x10
 	JCC          vector1_16
-	VMOVUPS      (R11), Y2
-	VBROADCASTSS runAVX2_00000000<>+0(SB), Y3
-	VCMPPS       $0x04, Y3, Y1, Y1
-	VANDPS       Y1, Y2, Y1
-	VMOVAPS      Y1, Y1
+	VMASKMOVPS   (R11), Y1, Y3
+	VBROADCASTSS runAVX2_00000000<>+0(SB), Y4
+	VCMPPS       $0x04, Y4, Y2, Y2
+	VANDPS       Y2, Y3, Y2
+	VMOVAPS      Y2, Y2
 	ADDQ         $0x04, DX
 	CMPQ         DX, CX
 	JNE          fetch1
@@ -3851,20 +3860,21 @@ vector1_15:
 	JMP          tile1
 
 vector1_16:
-	CMPQ    R10, $0x11
-	JCC     vector1_17
-	VMOVUPS Y1, (R11)
-	ADDQ    $0x04, DX
-	CMPQ    DX, CX
-	JNE     fetch1
-	ADDQ    $0x00000020, R8
-	JMP     tile1
+	CMPQ       R10, $0x11
+	JCC        vector1_17
+	VMASKMOVPS Y2, Y1, (R11)
+	ADDQ       $0x04, DX
+	CMPQ       DX, CX
+	JNE        fetch1
+	ADDQ       $0x00000020, R8
+	JMP        tile1
 
 vector1_17:
-	VMOVUPS      Y1, (R11)
-	VBROADCASTSS runAVX2_00000000<>+0(SB), Y2
+	VMASKMOVPS   Y2, Y1, (R11)
 	VBROADCASTSS runAVX2_00000000<>+0(SB), Y3
-	VFMADD231PS  Y1, Y2, Y3
+	VBROADCASTSS runAVX2_00000000<>+0(SB), Y4
+	VFMADD231PS  Y2, Y3, Y4
+	VANDPS       Y1, Y4, Y3
 	VORPS        Y3, Y0, Y0
 	ADDQ         $0x04, DX
 	CMPQ         DX, CX
@@ -3877,8 +3887,8 @@ vector1_18:
 	JCC     vector1_21
 	CMPQ    R10, $0x13
 	JCC     vector1_19
-	VSQRTPS Y1, Y1
-	VMOVAPS Y1, Y1
+	VSQRTPS Y2, Y2
+	VMOVAPS Y2, Y2
 	ADDQ    $0x04, DX
 	CMPQ    DX, CX
 	JNE     fetch1
@@ -3888,9 +3898,9 @@ vector1_18:
 vector1_19:
 	CMPQ         R10, $0x14
 	JCC          vector1_20
-	VBROADCASTSS runAVX2_7fffffff<>+0(SB), Y2
-	VANDPS       Y2, Y1, Y1
-	VMOVAPS      Y1, Y1
+	VBROADCASTSS runAVX2_7fffffff<>+0(SB), Y3
+	VANDPS       Y3, Y2, Y2
+	VMOVAPS      Y2, Y2
 	ADDQ         $0x04, DX
 	CMPQ         DX, CX
 	JNE          fetch1
@@ -3898,16 +3908,16 @@ vector1_19:
 	JMP          tile1
 
 vector1_20:
-	VBROADCASTSS runAVX2_7fffffff<>+0(SB), Y2
-	VANDPS       Y2, Y1, Y2
-	VBROADCASTSS runAVX2_00000000<>+0(SB), Y3
-	VCMPPS       $0x1e, Y3, Y2, Y2
-	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y3
-	VBROADCASTSS runAVX2_80000000<>+0(SB), Y4
-	VANDPS       Y4, Y1, Y4
-	VORPS        Y4, Y3, Y3
-	VBLENDVPS    Y2, Y3, Y1, Y1
-	VMOVAPS      Y1, Y1
+	VBROADCASTSS runAVX2_7fffffff<>+0(SB), Y3
+	VANDPS       Y3, Y2, Y3
+	VBROADCASTSS runAVX2_00000000<>+0(SB), Y4
+	VCMPPS       $0x1e, Y4, Y3, Y3
+	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y4
+	VBROADCASTSS runAVX2_80000000<>+0(SB), Y5
+	VANDPS       Y5, Y2, Y5
+	VORPS        Y5, Y4, Y4
+	VBLENDVPS    Y3, Y4, Y2, Y2
+	VMOVAPS      Y2, Y2
 	ADDQ         $0x04, DX
 	CMPQ         DX, CX
 	JNE          fetch1
@@ -3919,8 +3929,8 @@ vector1_21:
 	JCC      vector1_23
 	CMPQ     R10, $0x16
 	JCC      vector1_22
-	VROUNDPS $0x09, Y1, Y1
-	VMOVAPS  Y1, Y1
+	VROUNDPS $0x09, Y2, Y2
+	VMOVAPS  Y2, Y2
 	ADDQ     $0x04, DX
 	CMPQ     DX, CX
 	JNE      fetch1
@@ -3928,53 +3938,53 @@ vector1_21:
 	JMP      tile1
 
 vector1_22:
-	VBROADCASTSS runAVX2_42b00000<>+0(SB), Y2
-	VBROADCASTSS runAVX2_c2ae0000<>+0(SB), Y3
-	VMAXPS       Y1, Y3, Y3
-	VMINPS       Y3, Y2, Y2
-	VBROADCASTSS runAVX2_3fb8aa3b<>+0(SB), Y3
-	VMULPS       Y3, Y2, Y3
-	VBROADCASTSS runAVX2_4b40007f<>+0(SB), Y4
-	VADDPS       Y4, Y3, Y3
-	VBROADCASTSS runAVX2_4b40007f<>+0(SB), Y4
-	VSUBPS       Y4, Y3, Y4
-	VBROADCASTSS runAVX2_3f318000<>+0(SB), Y5
-	VMULPS       Y5, Y4, Y5
-	VSUBPS       Y5, Y2, Y2
-	VBROADCASTSS runAVX2_b95e8083<>+0(SB), Y5
-	VMULPS       Y5, Y4, Y4
-	VSUBPS       Y4, Y2, Y2
-	VBROADCASTSS runAVX2_39500d01<>+0(SB), Y4
-	VMULPS       Y2, Y4, Y4
-	VBROADCASTSS runAVX2_3ab60b61<>+0(SB), Y5
-	VADDPS       Y5, Y4, Y4
-	VMULPS       Y2, Y4, Y4
-	VBROADCASTSS runAVX2_3c088889<>+0(SB), Y5
-	VADDPS       Y5, Y4, Y4
-	VMULPS       Y2, Y4, Y4
-	VBROADCASTSS runAVX2_3d2aaaab<>+0(SB), Y5
-	VADDPS       Y5, Y4, Y4
-	VMULPS       Y2, Y4, Y4
-	VBROADCASTSS runAVX2_3e2aaaab<>+0(SB), Y5
-	VADDPS       Y5, Y4, Y4
-	VMULPS       Y2, Y4, Y4
-	VBROADCASTSS runAVX2_3f000000<>+0(SB), Y5
-	VADDPS       Y5, Y4, Y4
-	VPSLLD       $0x17, Y3, Y3
-	VMULPS       Y2, Y2, Y5
-	VMULPS       Y5, Y4, Y4
-	VADDPS       Y2, Y4, Y2
-	VBROADCASTSS runAVX2_c2ae0000<>+0(SB), Y4
-	VCMPPS       $0x11, Y4, Y1, Y4
-	VBROADCASTSS runAVX2_00000000<>+0(SB), Y5
-	VMULPS       Y2, Y3, Y2
-	VADDPS       Y3, Y2, Y2
-	VBLENDVPS    Y4, Y5, Y2, Y2
 	VBROADCASTSS runAVX2_42b00000<>+0(SB), Y3
-	VCMPPS       $0x1e, Y3, Y1, Y1
-	VBROADCASTSS runAVX2_7f800000<>+0(SB), Y3
-	VBLENDVPS    Y1, Y3, Y2, Y1
-	VMOVAPS      Y1, Y1
+	VBROADCASTSS runAVX2_c2ae0000<>+0(SB), Y4
+	VMAXPS       Y2, Y4, Y4
+	VMINPS       Y4, Y3, Y3
+	VBROADCASTSS runAVX2_3fb8aa3b<>+0(SB), Y4
+	VMULPS       Y4, Y3, Y4
+	VBROADCASTSS runAVX2_4b40007f<>+0(SB), Y5
+	VADDPS       Y5, Y4, Y4
+	VBROADCASTSS runAVX2_4b40007f<>+0(SB), Y5
+	VSUBPS       Y5, Y4, Y5
+	VBROADCASTSS runAVX2_3f318000<>+0(SB), Y6
+	VMULPS       Y6, Y5, Y6
+	VSUBPS       Y6, Y3, Y3
+	VBROADCASTSS runAVX2_b95e8083<>+0(SB), Y6
+	VMULPS       Y6, Y5, Y5
+	VSUBPS       Y5, Y3, Y3
+	VBROADCASTSS runAVX2_39500d01<>+0(SB), Y5
+	VMULPS       Y3, Y5, Y5
+	VBROADCASTSS runAVX2_3ab60b61<>+0(SB), Y6
+	VADDPS       Y6, Y5, Y5
+	VMULPS       Y3, Y5, Y5
+	VBROADCASTSS runAVX2_3c088889<>+0(SB), Y6
+	VADDPS       Y6, Y5, Y5
+	VMULPS       Y3, Y5, Y5
+	VBROADCASTSS runAVX2_3d2aaaab<>+0(SB), Y6
+	VADDPS       Y6, Y5, Y5
+	VMULPS       Y3, Y5, Y5
+	VBROADCASTSS runAVX2_3e2aaaab<>+0(SB), Y6
+	VADDPS       Y6, Y5, Y5
+	VMULPS       Y3, Y5, Y5
+	VBROADCASTSS runAVX2_3f000000<>+0(SB), Y6
+	VADDPS       Y6, Y5, Y5
+	VPSLLD       $0x17, Y4, Y4
+	VMULPS       Y3, Y3, Y6
+	VMULPS       Y6, Y5, Y5
+	VADDPS       Y3, Y5, Y3
+	VBROADCASTSS runAVX2_c2ae0000<>+0(SB), Y5
+	VCMPPS       $0x11, Y5, Y2, Y5
+	VBROADCASTSS runAVX2_00000000<>+0(SB), Y6
+	VMULPS       Y3, Y4, Y3
+	VADDPS       Y4, Y3, Y3
+	VBLENDVPS    Y5, Y6, Y3, Y3
+	VBROADCASTSS runAVX2_42b00000<>+0(SB), Y4
+	VCMPPS       $0x1e, Y4, Y2, Y2
+	VBROADCASTSS runAVX2_7f800000<>+0(SB), Y4
+	VBLENDVPS    Y2, Y4, Y3, Y2
+	VMOVAPS      Y2, Y2
 	ADDQ         $0x04, DX
 	CMPQ         DX, CX
 	JNE          fetch1
@@ -3984,57 +3994,57 @@ vector1_22:
 vector1_23:
 	CMPQ         R10, $0x18
 	JCC          vector1_24
-	VBROADCASTSS runAVX2_00800000<>+0(SB), Y2
-	VCMPPS       $0x11, Y2, Y1, Y2
-	VBROADCASTSS runAVX2_4b000000<>+0(SB), Y3
-	VMULPS       Y3, Y1, Y3
-	VBLENDVPS    Y2, Y3, Y1, Y3
-	VBROADCASTSS runAVX2_3f3504f3<>+0(SB), Y4
-	VPSUBD       Y4, Y3, Y4
-	VPSRAD       $0x17, Y4, Y4
-	VCVTDQ2PS    Y4, Y5
-	VBROADCASTSS runAVX2_c1b80000<>+0(SB), Y6
-	VANDPS       Y6, Y2, Y2
-	VADDPS       Y5, Y2, Y2
-	VPSLLD       $0x17, Y4, Y4
-	VPSUBD       Y4, Y3, Y3
-	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y4
-	VSUBPS       Y4, Y3, Y3
-	VBROADCASTSS runAVX2_40000000<>+0(SB), Y4
-	VADDPS       Y3, Y4, Y4
-	VDIVPS       Y4, Y3, Y3
-	VMULPS       Y3, Y3, Y4
-	VBROADCASTSS runAVX2_3e638e39<>+0(SB), Y5
-	VMULPS       Y4, Y5, Y5
-	VBROADCASTSS runAVX2_3e924925<>+0(SB), Y6
-	VADDPS       Y6, Y5, Y5
-	VMULPS       Y4, Y5, Y5
-	VBROADCASTSS runAVX2_3ecccccd<>+0(SB), Y6
-	VADDPS       Y6, Y5, Y5
-	VMULPS       Y4, Y5, Y5
-	VBROADCASTSS runAVX2_3f2aaaab<>+0(SB), Y6
-	VADDPS       Y6, Y5, Y5
-	VMULPS       Y4, Y5, Y4
+	VBROADCASTSS runAVX2_00800000<>+0(SB), Y3
+	VCMPPS       $0x11, Y3, Y2, Y3
+	VBROADCASTSS runAVX2_4b000000<>+0(SB), Y4
+	VMULPS       Y4, Y2, Y4
+	VBLENDVPS    Y3, Y4, Y2, Y4
+	VBROADCASTSS runAVX2_3f3504f3<>+0(SB), Y5
+	VPSUBD       Y5, Y4, Y5
+	VPSRAD       $0x17, Y5, Y5
+	VCVTDQ2PS    Y5, Y6
+	VBROADCASTSS runAVX2_c1b80000<>+0(SB), Y7
+	VANDPS       Y7, Y3, Y3
+	VADDPS       Y6, Y3, Y3
+	VPSLLD       $0x17, Y5, Y5
+	VPSUBD       Y5, Y4, Y4
+	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y5
+	VSUBPS       Y5, Y4, Y4
 	VBROADCASTSS runAVX2_40000000<>+0(SB), Y5
-	VADDPS       Y5, Y4, Y4
-	VBROADCASTSS runAVX2_3f318000<>+0(SB), Y5
-	VMULPS       Y5, Y2, Y5
-	VMULPS       Y3, Y4, Y3
-	VBROADCASTSS runAVX2_b95e8083<>+0(SB), Y4
-	VMULPS       Y4, Y2, Y2
-	VADDPS       Y2, Y3, Y2
-	VADDPS       Y2, Y5, Y2
-	VBROADCASTSS runAVX2_7f7fffff<>+0(SB), Y3
-	VCMPPS       $0x12, Y3, Y1, Y3
-	VBLENDVPS    Y3, Y2, Y1, Y2
-	VBROADCASTSS runAVX2_00000000<>+0(SB), Y3
-	VCMPPS       $0x00, Y3, Y1, Y3
-	VBROADCASTSS runAVX2_ff800000<>+0(SB), Y4
-	VBLENDVPS    Y3, Y4, Y2, Y2
-	VBROADCASTSS runAVX2_00000000<>+0(SB), Y3
-	VCMPPS       $0x11, Y3, Y1, Y1
-	VORPS        Y1, Y2, Y1
-	VMOVAPS      Y1, Y1
+	VADDPS       Y4, Y5, Y5
+	VDIVPS       Y5, Y4, Y4
+	VMULPS       Y4, Y4, Y5
+	VBROADCASTSS runAVX2_3e638e39<>+0(SB), Y6
+	VMULPS       Y5, Y6, Y6
+	VBROADCASTSS runAVX2_3e924925<>+0(SB), Y7
+	VADDPS       Y7, Y6, Y6
+	VMULPS       Y5, Y6, Y6
+	VBROADCASTSS runAVX2_3ecccccd<>+0(SB), Y7
+	VADDPS       Y7, Y6, Y6
+	VMULPS       Y5, Y6, Y6
+	VBROADCASTSS runAVX2_3f2aaaab<>+0(SB), Y7
+	VADDPS       Y7, Y6, Y6
+	VMULPS       Y5, Y6, Y5
+	VBROADCASTSS runAVX2_40000000<>+0(SB), Y6
+	VADDPS       Y6, Y5, Y5
+	VBROADCASTSS runAVX2_3f318000<>+0(SB), Y6
+	VMULPS       Y6, Y3, Y6
+	VMULPS       Y4, Y5, Y4
+	VBROADCASTSS runAVX2_b95e8083<>+0(SB), Y5
+	VMULPS       Y5, Y3, Y3
+	VADDPS       Y3, Y4, Y3
+	VADDPS       Y3, Y6, Y3
+	VBROADCASTSS runAVX2_7f7fffff<>+0(SB), Y4
+	VCMPPS       $0x12, Y4, Y2, Y4
+	VBLENDVPS    Y4, Y3, Y2, Y3
+	VBROADCASTSS runAVX2_00000000<>+0(SB), Y4
+	VCMPPS       $0x00, Y4, Y2, Y4
+	VBROADCASTSS runAVX2_ff800000<>+0(SB), Y5
+	VBLENDVPS    Y4, Y5, Y3, Y3
+	VBROADCASTSS runAVX2_00000000<>+0(SB), Y4
+	VCMPPS       $0x11, Y4, Y2, Y2
+	VORPS        Y2, Y3, Y2
+	VMOVAPS      Y2, Y2
 	ADDQ         $0x04, DX
 	CMPQ         DX, CX
 	JNE          fetch1
@@ -4042,57 +4052,57 @@ vector1_23:
 	JMP          tile1
 
 vector1_24:
-	VBROADCASTSS runAVX2_7fffffff<>+0(SB), Y2
-	VANDPS       Y2, Y1, Y2
-	VBROADCASTSS runAVX2_40000000<>+0(SB), Y3
-	VMULPS       Y3, Y2, Y2
-	VBROADCASTSS runAVX2_42b00000<>+0(SB), Y3
-	VBROADCASTSS runAVX2_c2ae0000<>+0(SB), Y4
-	VMAXPS       Y2, Y4, Y2
-	VMINPS       Y2, Y3, Y2
-	VBROADCASTSS runAVX2_3fb8aa3b<>+0(SB), Y3
-	VMULPS       Y3, Y2, Y3
-	VBROADCASTSS runAVX2_4b40007f<>+0(SB), Y4
+	VBROADCASTSS runAVX2_7fffffff<>+0(SB), Y3
+	VANDPS       Y3, Y2, Y3
+	VBROADCASTSS runAVX2_40000000<>+0(SB), Y4
+	VMULPS       Y4, Y3, Y3
+	VBROADCASTSS runAVX2_42b00000<>+0(SB), Y4
+	VBROADCASTSS runAVX2_c2ae0000<>+0(SB), Y5
+	VMAXPS       Y3, Y5, Y3
+	VMINPS       Y3, Y4, Y3
+	VBROADCASTSS runAVX2_3fb8aa3b<>+0(SB), Y4
+	VMULPS       Y4, Y3, Y4
+	VBROADCASTSS runAVX2_4b40007f<>+0(SB), Y5
+	VADDPS       Y5, Y4, Y4
+	VBROADCASTSS runAVX2_4b40007f<>+0(SB), Y5
+	VSUBPS       Y5, Y4, Y5
+	VBROADCASTSS runAVX2_3f318000<>+0(SB), Y6
+	VMULPS       Y6, Y5, Y6
+	VSUBPS       Y6, Y3, Y3
+	VBROADCASTSS runAVX2_b95e8083<>+0(SB), Y6
+	VMULPS       Y6, Y5, Y5
+	VSUBPS       Y5, Y3, Y3
+	VBROADCASTSS runAVX2_39500d01<>+0(SB), Y5
+	VMULPS       Y3, Y5, Y5
+	VBROADCASTSS runAVX2_3ab60b61<>+0(SB), Y6
+	VADDPS       Y6, Y5, Y5
+	VMULPS       Y3, Y5, Y5
+	VBROADCASTSS runAVX2_3c088889<>+0(SB), Y6
+	VADDPS       Y6, Y5, Y5
+	VMULPS       Y3, Y5, Y5
+	VBROADCASTSS runAVX2_3d2aaaab<>+0(SB), Y6
+	VADDPS       Y6, Y5, Y5
+	VMULPS       Y3, Y5, Y5
+	VBROADCASTSS runAVX2_3e2aaaab<>+0(SB), Y6
+	VADDPS       Y6, Y5, Y5
+	VMULPS       Y3, Y5, Y5
+	VBROADCASTSS runAVX2_3f000000<>+0(SB), Y6
+	VADDPS       Y6, Y5, Y5
+	VPSLLD       $0x17, Y4, Y4
+	VMULPS       Y3, Y3, Y6
+	VMULPS       Y6, Y5, Y5
+	VADDPS       Y3, Y5, Y3
+	VMULPS       Y3, Y4, Y3
+	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y5
+	VSUBPS       Y5, Y4, Y4
 	VADDPS       Y4, Y3, Y3
-	VBROADCASTSS runAVX2_4b40007f<>+0(SB), Y4
-	VSUBPS       Y4, Y3, Y4
-	VBROADCASTSS runAVX2_3f318000<>+0(SB), Y5
-	VMULPS       Y5, Y4, Y5
-	VSUBPS       Y5, Y2, Y2
-	VBROADCASTSS runAVX2_b95e8083<>+0(SB), Y5
-	VMULPS       Y5, Y4, Y4
-	VSUBPS       Y4, Y2, Y2
-	VBROADCASTSS runAVX2_39500d01<>+0(SB), Y4
-	VMULPS       Y2, Y4, Y4
-	VBROADCASTSS runAVX2_3ab60b61<>+0(SB), Y5
-	VADDPS       Y5, Y4, Y4
-	VMULPS       Y2, Y4, Y4
-	VBROADCASTSS runAVX2_3c088889<>+0(SB), Y5
-	VADDPS       Y5, Y4, Y4
-	VMULPS       Y2, Y4, Y4
-	VBROADCASTSS runAVX2_3d2aaaab<>+0(SB), Y5
-	VADDPS       Y5, Y4, Y4
-	VMULPS       Y2, Y4, Y4
-	VBROADCASTSS runAVX2_3e2aaaab<>+0(SB), Y5
-	VADDPS       Y5, Y4, Y4
-	VMULPS       Y2, Y4, Y4
-	VBROADCASTSS runAVX2_3f000000<>+0(SB), Y5
-	VADDPS       Y5, Y4, Y4
-	VPSLLD       $0x17, Y3, Y3
-	VMULPS       Y2, Y2, Y5
-	VMULPS       Y5, Y4, Y4
-	VADDPS       Y2, Y4, Y2
-	VMULPS       Y2, Y3, Y2
-	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y4
-	VSUBPS       Y4, Y3, Y3
-	VADDPS       Y3, Y2, Y2
-	VBROADCASTSS runAVX2_40000000<>+0(SB), Y3
-	VADDPS       Y3, Y2, Y3
-	VDIVPS       Y3, Y2, Y2
-	VBROADCASTSS runAVX2_80000000<>+0(SB), Y3
-	VANDPS       Y3, Y1, Y1
-	VORPS        Y1, Y2, Y1
-	VMOVAPS      Y1, Y1
+	VBROADCASTSS runAVX2_40000000<>+0(SB), Y4
+	VADDPS       Y4, Y3, Y4
+	VDIVPS       Y4, Y3, Y3
+	VBROADCASTSS runAVX2_80000000<>+0(SB), Y4
+	VANDPS       Y4, Y2, Y2
+	VORPS        Y2, Y3, Y2
+	VMOVAPS      Y2, Y2
 	ADDQ         $0x04, DX
 	CMPQ         DX, CX
 	JNE          fetch1
@@ -4100,7 +4110,7 @@ vector1_24:
 	JMP          tile1
 
 scalar1:
-	VBROADCASTSS (SI)(R11*4), Y2
+	VBROADCASTSS (SI)(R11*4), Y3
 	CMPQ         R10, $0x08
 	JCC          scalar1_8
 	CMPQ         R10, $0x04
@@ -4109,7 +4119,7 @@ scalar1:
 	JCC          scalar1_2
 	CMPQ         R10, $0x01
 	JCC          scalar1_1
-	VMOVUPS      Y2, Y1
+	VMOVUPS      Y3, Y2
 	ADDQ         $0x04, DX
 	CMPQ         DX, CX
 	JNE          fetch1
@@ -4117,7 +4127,7 @@ scalar1:
 	JMP          tile1
 
 scalar1_1:
-	VADDPS Y2, Y1, Y1
+	VADDPS Y3, Y2, Y2
 	ADDQ   $0x04, DX
 	CMPQ   DX, CX
 	JNE    fetch1
@@ -4127,7 +4137,7 @@ scalar1_1:
 scalar1_2:
 	CMPQ   R10, $0x03
 	JCC    scalar1_3
-	VMULPS Y2, Y1, Y1
+	VMULPS Y3, Y2, Y2
 	ADDQ   $0x04, DX
 	CMPQ   DX, CX
 	JNE    fetch1
@@ -4135,7 +4145,7 @@ scalar1_2:
 	JMP    tile1
 
 scalar1_3:
-	VSUBPS Y2, Y1, Y1
+	VSUBPS Y3, Y2, Y2
 	ADDQ   $0x04, DX
 	CMPQ   DX, CX
 	JNE    fetch1
@@ -4147,8 +4157,8 @@ scalar1_4:
 	JCC     scalar1_6
 	CMPQ    R10, $0x05
 	JCC     scalar1_5
-	VSUBPS  Y1, Y2, Y1
-	VMOVAPS Y1, Y1
+	VSUBPS  Y2, Y3, Y2
+	VMOVAPS Y2, Y2
 	ADDQ    $0x04, DX
 	CMPQ    DX, CX
 	JNE     fetch1
@@ -4156,10 +4166,10 @@ scalar1_4:
 	JMP     tile1
 
 scalar1_5:
-	VBROADCASTSS runAVX2_00000000<>+0(SB), Y3
-	VADDPS       Y3, Y2, Y2
-	VDIVPS       Y2, Y1, Y1
-	VMOVAPS      Y1, Y1
+	VBROADCASTSS runAVX2_00000000<>+0(SB), Y4
+	VADDPS       Y4, Y3, Y3
+	VDIVPS       Y3, Y2, Y2
+	VMOVAPS      Y2, Y2
 	ADDQ         $0x04, DX
 	CMPQ         DX, CX
 	JNE          fetch1
@@ -4169,10 +4179,10 @@ scalar1_5:
 scalar1_6:
 	CMPQ         R10, $0x07
 	JCC          scalar1_7
-	VBROADCASTSS runAVX2_00000000<>+0(SB), Y3
-	VADDPS       Y3, Y1, Y1
-	VDIVPS       Y1, Y2, Y1
-	VMOVAPS      Y1, Y1
+	VBROADCASTSS runAVX2_00000000<>+0(SB), Y4
+	VADDPS       Y4, Y2, Y2
+	VDIVPS       Y2, Y3, Y2
+	VMOVAPS      Y2, Y2
 	ADDQ         $0x04, DX
 	CMPQ         DX, CX
 	JNE          fetch1
@@ -4180,10 +4190,10 @@ scalar1_6:
 	JMP          tile1
 
 scalar1_7:
-	VMINPS  Y2, Y1, Y2
-	VCMPPS  $0x03, Y1, Y1, Y1
-	VORPS   Y1, Y2, Y1
-	VMOVAPS Y1, Y1
+	VMINPS  Y3, Y2, Y3
+	VCMPPS  $0x03, Y2, Y2, Y2
+	VORPS   Y2, Y3, Y2
+	VMOVAPS Y2, Y2
 	ADDQ    $0x04, DX
 	CMPQ    DX, CX
 	JNE     fetch1
@@ -4197,10 +4207,10 @@ scalar1_8:
 	JCC     scalar1_10
 	CMPQ    R10, $0x09
 	JCC     scalar1_9
-	VMAXPS  Y2, Y1, Y2
-	VCMPPS  $0x03, Y1, Y1, Y1
-	VORPS   Y1, Y2, Y1
-	VMOVAPS Y1, Y1
+	VMAXPS  Y3, Y2, Y3
+	VCMPPS  $0x03, Y2, Y2, Y2
+	VORPS   Y2, Y3, Y2
+	VMOVAPS Y2, Y2
 	ADDQ    $0x04, DX
 	CMPQ    DX, CX
 	JNE     fetch1
@@ -4208,10 +4218,10 @@ scalar1_8:
 	JMP     tile1
 
 scalar1_9:
-	VCMPPS       $0x11, Y2, Y1, Y1
-	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y2
-	VANDPS       Y2, Y1, Y1
-	VMOVAPS      Y1, Y1
+	VCMPPS       $0x11, Y3, Y2, Y2
+	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y3
+	VANDPS       Y3, Y2, Y2
+	VMOVAPS      Y2, Y2
 	ADDQ         $0x04, DX
 	CMPQ         DX, CX
 	JNE          fetch1
@@ -4221,10 +4231,10 @@ scalar1_9:
 scalar1_10:
 	CMPQ         R10, $0x0b
 	JCC          scalar1_11
-	VCMPPS       $0x11, Y1, Y2, Y1
-	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y2
-	VANDPS       Y2, Y1, Y1
-	VMOVAPS      Y1, Y1
+	VCMPPS       $0x11, Y2, Y3, Y2
+	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y3
+	VANDPS       Y3, Y2, Y2
+	VMOVAPS      Y2, Y2
 	ADDQ         $0x04, DX
 	CMPQ         DX, CX
 	JNE          fetch1
@@ -4232,10 +4242,10 @@ scalar1_10:
 	JMP          tile1
 
 scalar1_11:
-	VCMPPS       $0x12, Y2, Y1, Y1
-	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y2
-	VANDPS       Y2, Y1, Y1
-	VMOVAPS      Y1, Y1
+	VCMPPS       $0x12, Y3, Y2, Y2
+	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y3
+	VANDPS       Y3, Y2, Y2
+	VMOVAPS      Y2, Y2
 	ADDQ         $0x04, DX
 	CMPQ         DX, CX
 	JNE          fetch1
@@ -4247,10 +4257,10 @@ scalar1_12:
 	JCC          scalar1_14
 	CMPQ         R10, $0x0d
 	JCC          scalar1_13
-	VCMPPS       $0x12, Y1, Y2, Y1
-	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y2
-	VANDPS       Y2, Y1, Y1
-	VMOVAPS      Y1, Y1
+	VCMPPS       $0x12, Y2, Y3, Y2
+	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y3
+	VANDPS       Y3, Y2, Y2
+	VMOVAPS      Y2, Y2
 	ADDQ         $0x04, DX
 	CMPQ         DX, CX
 	JNE          fetch1
@@ -4258,10 +4268,10 @@ scalar1_12:
 	JMP          tile1
 
 scalar1_13:
-	VCMPPS       $0x00, Y2, Y1, Y1
-	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y2
-	VANDPS       Y2, Y1, Y1
-	VMOVAPS      Y1, Y1
+	VCMPPS       $0x00, Y3, Y2, Y2
+	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y3
+	VANDPS       Y3, Y2, Y2
+	VMOVAPS      Y2, Y2
 	ADDQ         $0x04, DX
 	CMPQ         DX, CX
 	JNE          fetch1
@@ -4271,10 +4281,10 @@ scalar1_13:
 scalar1_14:
 	CMPQ         R10, $0x0f
 	JCC          scalar1_15
-	VBROADCASTSS runAVX2_00000000<>+0(SB), Y3
-	VCMPPS       $0x04, Y3, Y2, Y2
-	VANDPS       Y2, Y1, Y1
-	VMOVAPS      Y1, Y1
+	VBROADCASTSS runAVX2_00000000<>+0(SB), Y4
+	VCMPPS       $0x04, Y4, Y3, Y3
+	VANDPS       Y3, Y2, Y2
+	VMOVAPS      Y2, Y2
 	ADDQ         $0x04, DX
 	CMPQ         DX, CX
 	JNE          fetch1
@@ -4282,10 +4292,10 @@ scalar1_14:
 	JMP          tile1
 
 scalar1_15:
-	VBROADCASTSS runAVX2_00000000<>+0(SB), Y3
-	VCMPPS       $0x04, Y3, Y1, Y1
-	VANDPS       Y1, Y2, Y1
-	VMOVAPS      Y1, Y1
+	VBROADCASTSS runAVX2_00000000<>+0(SB), Y4
+	VCMPPS       $0x04, Y4, Y2, Y2
+	VANDPS       Y2, Y3, Y2
+	VMOVAPS      Y2, Y2
 	ADDQ         $0x04, DX
 	CMPQ         DX, CX
 	JNE          fetch1
@@ -4383,3 +4393,13 @@ GLOBL runAVX2_7f7fffff<>(SB), RODATA|NOPTR, $4
 
 DATA runAVX2_ff800000<>+0(SB)/4, $0xff800000
 GLOBL runAVX2_ff800000<>(SB), RODATA|NOPTR, $4
+
+DATA runAVX2_offsets<>+0(SB)/4, $0x00000000
+DATA runAVX2_offsets<>+4(SB)/4, $0x00000004
+DATA runAVX2_offsets<>+8(SB)/4, $0x00000008
+DATA runAVX2_offsets<>+12(SB)/4, $0x0000000c
+DATA runAVX2_offsets<>+16(SB)/4, $0x00000010
+DATA runAVX2_offsets<>+20(SB)/4, $0x00000014
+DATA runAVX2_offsets<>+24(SB)/4, $0x00000018
+DATA runAVX2_offsets<>+28(SB)/4, $0x0000001c
+GLOBL runAVX2_offsets<>(SB), RODATA|NOPTR, $32

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/mmcloughlin/avo/attr"
 	"github.com/mmcloughlin/avo/build"
 	"github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
@@ -90,10 +91,10 @@ type machine struct {
 	offset, bytes          reg.Register // of the tile, and of each array
 	op, place              reg.GPVirtual
 	faults                 vec
+	mask                   vec // of the elements that exist, in the last tiles only
 }
 
-// programKernel emits Run for a positive multiple of eight elements. It sets
-// *faults to zero if all that was committed is finite.
+// programKernel emits Run. It sets *faults to zero if all that was committed is finite.
 func programKernel(c *build.Context) {
 	const name = "runAVX2"
 	function(c, name, "faults *uint32, code [][2]uint16, n int, arrays [][]float32, scalars, temps []float32")
@@ -108,9 +109,10 @@ func programKernel(c *build.Context) {
 	c.SHLQ(operand.U8(2), m.bytes)
 	c.XORQ(m.offset, m.offset)
 	c.VXORPS(m.faults, m.faults, m.faults)
-	for _, vectors := range []int{8, 2, 1} {
-		m.tiles(vectors)
-	}
+	m.tiles(8)
+	m.tiles(2)
+	m.mask = c.YMM()
+	m.tiles(1)
 	mask := c.GP32()
 	c.VMOVMSKPS(m.compare(m.faults, unordered, m.faults), mask)
 	c.MOVL(mask, operand.Mem{Base: loader(c)("faults")})
@@ -118,7 +120,8 @@ func programKernel(c *build.Context) {
 	c.RET()
 }
 
-// tiles emits the loop that takes tiles of so many vectors while they fit.
+// tiles emits the loop that takes tiles of so many vectors while they fit or,
+// with a mask, until no element is left.
 func (m *machine) tiles(vectors int) {
 	c, label := m.c, func(name string) string { return fmt.Sprint(name, vectors) }
 	ref := func(name string) operand.LabelRef { return operand.LabelRef(label(name)) }
@@ -128,9 +131,15 @@ func (m *machine) tiles(vectors int) {
 		c.VXORPS(acc[i], acc[i], acc[i])
 	}
 	c.Label(label("tile"))
-	c.LEAQ(operand.Mem{Base: m.offset, Disp: 32 * vectors}, m.place)
-	c.CMPQ(m.place, m.bytes)
-	c.JGT(ref("done"))
+	c.MOVQ(m.bytes, m.place)
+	c.SUBQ(m.offset, m.place)
+	if m.mask == nil {
+		c.CMPQ(m.place, operand.U32(32*vectors))
+		c.JLT(ref("done"))
+	} else {
+		c.JLE(ref("done"))
+		m.setMask(m.place)
+	}
 	c.MOVQ(m.first, m.next)
 
 	c.Label(label("fetch"))
@@ -166,6 +175,19 @@ func (m *machine) tiles(vectors int) {
 		advance()
 	})
 	c.Label(label("done"))
+}
+
+// setMask chooses the elements that lie within so many bytes.
+func (m *machine) setMask(bytes reg.GPVirtual) {
+	c := m.c
+	offsets := c.StaticGlobal(m.name + "_offsets")
+	c.DataAttributes(attr.RODATA | attr.NOPTR)
+	for i := range 8 {
+		c.AppendDatum(operand.U32(4 * i))
+	}
+	c.VMOVQ(bytes, m.mask.AsX())
+	c.VPBROADCASTD(m.mask.AsX(), m.mask)
+	c.VPCMPGTD(offsets, m.mask, m.mask)
 }
 
 // dispatch emits a binary search for the operation among [from, to). A program
@@ -205,8 +227,14 @@ func (m *machine) onVectors(op int, acc []vec) {
 	c, store, commit := m.c, len(operations), len(operations)+1
 	for i, a := range acc {
 		switch place := (operand.Mem{Base: m.place, Disp: 32 * i}); {
+		case op < store && m.mask != nil:
+			b := c.YMM()
+			c.VMASKMOVPS(place, m.mask, b)
+			m.operate(op, a, b)
 		case op < store:
 			m.operate(op, a, place)
+		case op <= commit && m.mask != nil:
+			c.VMASKMOVPS(a, m.mask, place)
 		case op <= commit:
 			c.VMOVUPS(a, place)
 		default:
@@ -217,6 +245,9 @@ func (m *machine) onVectors(op int, acc []vec) {
 		zero, sum := m.number(0), m.number(0)
 		for _, a := range acc {
 			c.VFMADD231PS(a, zero, sum)
+		}
+		if m.mask != nil {
+			sum = m.and(sum, m.mask)
 		}
 		c.VORPS(sum, m.faults, m.faults)
 	}
