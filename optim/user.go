@@ -19,12 +19,13 @@ func (r Rule) IsBuiltIn() bool {
 // resolveUsers fills in what only a formula or an Updater has, and returns the
 // defaults of the other arguments.
 func (c *Config) resolveUsers() (d Config, err error) {
-	if c.Rule == Formula {
+	switch {
+	case c.Rule == Formula:
 		d, err = c.resolveFormula()
-	} else if !c.Rule.IsBuiltIn() {
-		d, err = Config{LR: new(defaultRate)}, c.resolveUpdater()
-	} else {
+	case c.Rule.IsBuiltIn():
 		d, c.Traits = defaults[c.Rule], nil
+	default:
+		d, err = Config{LR: new(defaultRate)}, c.resolveUpdater()
 	}
 	for _, arg := range []struct {
 		name       string

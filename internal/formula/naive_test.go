@@ -86,11 +86,13 @@ func naiveWhere(test, yes, no value, dim int) value {
 }
 
 func naiveReduce(op string, x []float32) value {
-	total := float64(slices.Max(x))
-	if op == "min" {
+	var total float64
+	switch op {
+	case "max":
+		total = float64(slices.Max(x))
+	case "min":
 		total = float64(slices.Min(x))
-	} else if op == "sum" {
-		total = 0
+	default:
 		for piece := range slices.Chunk(x, 1024) {
 			total += float64(kernel.Dot(piece, slices.Repeat([]float32{1}, len(piece))))
 		}
@@ -253,11 +255,12 @@ func TestCompiledFormulasAgreeWithANaiveEvaluator(t *testing.T) {
 		counts["reductions"] += min(1, strings.Count(text, "sum("))
 		idle := f.KeepsIdleRows && kernel.Peak(grad) == 0
 		for name, got := range arrays() {
-			if !slices.Equal(got, want[name]) {
+			switch {
+			case !slices.Equal(got, want[name]):
 				t.Fatalf("seed %d, %s, %d rows of %d: %s differs for\n%s", seed, kernel.Active(), rows, dim, name, text)
-			} else if idle && !slices.Equal(got, before[name]) {
+			case idle && !slices.Equal(got, before[name]):
 				t.Fatalf("seed %d: a zero gradient moved %s in\n%s", seed, name, text)
-			} else if idle && name == "w" {
+			case idle && name == "w":
 				counts["idle"]++
 			}
 		}

@@ -42,7 +42,8 @@ func newPrelude(scalars []*node, dim int) prelude {
 // Scalars returns all that Run needs to know of a step, counted from 1. It
 // reuses the memory of room, which an earlier call may have returned.
 func (p *prelude) Scalars(room []float64, step uint64, rate float64) []float64 {
-	room = append(slices.Grow(room[:0], len(p.results))[:len(p.results)], p.registers...)
+	room = slices.Grow(room[:0], len(p.results))[:len(p.results)]
+	room = append(room, p.registers...)
 	results, r := room[:len(p.results)], room[len(p.results):]
 	r[rateScalar], r[stepScalar] = rate, float64(step)
 	for _, c := range p.code {

@@ -132,7 +132,7 @@ func scaleTile[F Float](a *[tileValues]F, s F) {
 
 func allFinite[F Float](a *[tileValues]F, n int) bool {
 	for _, x := range a[:n] {
-		if x-x != 0 {
+		if x*0 != 0 {
 			return false
 		}
 	}
