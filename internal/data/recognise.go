@@ -85,7 +85,7 @@ func (h *Header) chooseDelimiter(head []byte) (rows []Row, width int, err error)
 	best := -1
 	for _, d := range candidates {
 		trial := Header{Path: h.Path, delimiter: d, quotes: h.Format.Name == CSV || h.Format.Name == "" && d != '\t' || startsQuoted(head)}
-		if h.Format.Quotes != nil {
+		if trial.quotes = trial.quotes || d == '\t' && doublesQuotes(head); h.Format.Quotes != nil {
 			trial.quotes = *h.Format.Quotes
 		}
 		if trial.doubled = d == ':' && h.Format.Delimiter != ":"; trial.doubled {
@@ -139,6 +139,22 @@ func startsQuoted(head []byte) bool {
 		}
 	}
 	return true
+}
+
+// doublesQuotes is true of TSV that is quoted as CSV is, as pandas and spreadsheets
+// write text: every quote is in a quoted cell, and some are doubled there.
+func doublesQuotes(head []byte) (doubled bool) {
+	for {
+		start := bytes.IndexByte(head, '"')
+		if start < 0 {
+			return doubled
+		}
+		end := closingQuote(head, start+1)
+		if start > 0 && head[start-1] != '\t' && head[start-1] != '\n' || end < 0 || end+1 < len(head) && (!isSpace(head[end+1]) || head[end+1] == ' ') {
+			return false
+		}
+		doubled, head = doubled || bytes.IndexByte(head[start+1:end], '"') >= 0, head[end+1:]
+	}
 }
 
 // commonWidth returns the commonest number of cells, the greater on a tie, and how many rows have it.

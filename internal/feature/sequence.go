@@ -215,7 +215,10 @@ func (w *idWriter) addList(cell []byte, c *Column) error {
 
 // asWritten undoes what the reader of a file with decimal commas does to the list "1,5".
 func asWritten(cell []byte, h *data.Header) []byte {
-	if _, digits := leadingNumber(cell); h.Format.Decimal == "," && digits > 0 && digits+1 < len(cell) && cell[digits] == '.' {
+	if h.Format.Decimal != "," {
+		return cell
+	}
+	if _, digits := leadingNumber(cell); digits > 0 && digits+1 < len(cell) && cell[digits] == '.' {
 		if _, decimals := leadingNumber(cell[digits+1:]); digits+1+decimals == len(cell) {
 			return bytes.Replace(cell, []byte("."), []byte(","), 1)
 		}
