@@ -27,9 +27,10 @@ type Engine struct {
 	mirror  *mirror         // nil unless the parameters are on servers
 	ctx     context.Context // of the call in progress
 
-	devices  int
-	abreast  int // the runs that keep the devices busy
-	examples int // the most in a run, where lanes allow
+	devices int
+	abreast int // the runs that keep the devices busy
+	// The most that a run should have, where lanes allow: examples, and ids in sequences.
+	examples, ids int
 }
 
 // New returns an engine over parameters that the client already has.
@@ -42,12 +43,12 @@ func newEngine(ctx context.Context, g *nn.Graph, c *gradmesh.Client, d Devices, 
 	if err != nil {
 		return nil, err
 	}
-	e := &Engine{graph: g, client: c, params: params, devices: len(d.List), abreast: len(d.List), examples: 1 << 30}
+	e := &Engine{graph: g, client: c, params: params, devices: len(d.List), abreast: len(d.List), examples: 1 << 30, ids: 1 << 20}
 	gpus := slices.ContainsFunc(d.List, func(d Device) bool { return d.Name.GPU })
 	if !gpus {
 		// The layers' outputs should stay in the cache, but fewer than 512 examples
 		// would pack each weight matrix for too little work.
-		e.examples = min(max(512, 1<<20/g.Width), 2048)
+		e.examples, e.ids = min(max(512, 1<<20/g.Width), 2048), 1<<14
 	}
 	size, placement := 1, nn.Placement{}
 	if d.Placement != nil {
@@ -109,7 +110,7 @@ func (e *Engine) Train(ctx context.Context, b *feature.Batch, s Step) (done Resu
 	}
 	first, end := e.client.Lanes()
 	done.Examples = int(starts[end] - starts[first])
-	runs, noise := e.cut(first, end, done.Examples), kernel.Mix64(kernel.Mix64(s.Seed)+s.Number)
+	runs, noise := e.cut(first, end, (done.Examples-1)/e.longestRun(b)+1), kernel.Mix64(kernel.Mix64(s.Seed)+s.Number)
 	e.begin(ctx, len(runs), s.More)
 	err = e.each(e.program.Training, len(runs), func(w *worker, i int) {
 		r := &runs[i]
@@ -156,9 +157,21 @@ type run struct {
 	forward, backward time.Duration
 }
 
-// cut makes aligned runs of some lanes: as few as keep the devices equally busy.
-func (e *Engine) cut(first, end, examples int) (runs []run) {
-	n := 1 << bits.Len(uint(max(e.abreast-1, (examples-1)/e.examples)))
+// longestRun returns the most examples of a batch that a run should have. Layers
+// may keep a row for each id, so long sequences go a few at a time.
+func (e *Engine) longestRun(b *feature.Batch) int {
+	ids := 1
+	for _, c := range b.Columns {
+		if len(c.Offsets) > 0 && len(c.Weights) == 0 {
+			ids += len(c.IDs)
+		}
+	}
+	return min(e.examples, max(1, e.ids*b.N/ids))
+}
+
+// cut makes aligned runs of some lanes: as few as keep the devices equally busy, from the given number up.
+func (e *Engine) cut(first, end, fewest int) (runs []run) {
+	n := 1 << bits.Len(uint(max(e.abreast, fewest)-1))
 	if n%len(e.teams) != 0 {
 		n *= 2
 	}
@@ -193,7 +206,7 @@ func treeWeight(weights []float32, lanes []int32) (sum float32) {
 // training has not seen read as zeros.
 func (e *Engine) Score(ctx context.Context, dst []float32, b *feature.Batch) error {
 	const fewest = 64 // examples that are worth a thread
-	size, width := min(e.examples, max(fewest, (b.N+e.abreast-1)/e.abreast)), e.graph.Outputs()
+	size, width := min(e.longestRun(b), max(fewest, (b.N+e.abreast-1)/e.abreast)), e.graph.Outputs()
 	e.begin(ctx, 0, false)
 	return e.each(e.program.Scoring, (b.N+size-1)/size, func(w *worker, i int) {
 		w.training = false
