@@ -17,8 +17,6 @@ import (
 	"github.com/gradmesh/gradmesh/pserver"
 )
 
-type sizeFlag = flags.Size
-
 func pserverCommand(threads *int) *cobra.Command {
 	var (
 		f     flags.Server

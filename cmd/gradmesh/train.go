@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/gradmesh/gradmesh/internal/checkpoint"
+	"github.com/gradmesh/gradmesh/internal/flags"
 	"github.com/gradmesh/gradmesh/internal/job"
 	"github.com/gradmesh/gradmesh/internal/monitor"
 	"github.com/gradmesh/gradmesh/internal/param"
@@ -126,7 +127,7 @@ COLS is a comma-separated list of names, positions from 1, ranges (15-40) or all
 		return nil
 	})
 	f.DurationVar(&options.Timeout, "timeout", train.DefaultTimeout, "fail if a worker or a server stalls for this `DURATION`")
-	f.Var((*sizeFlag)(&options.MaxMemory), "max-memory", "fail before the parameters in any one process take more than `SIZE`, such as 8GiB")
+	f.Var((*flags.Size)(&options.MaxMemory), "max-memory", "fail before the parameters in any one process take more than `SIZE`, such as 8GiB")
 	return cmd
 }
 
