@@ -94,6 +94,15 @@ func (e *emitter) compute(n *node) {
 		e.load(a)
 		e.program.Emit(op, kernel.Operand{})
 		e.uses[n]--
+	case e.isScaled(n):
+		e.emitScaled(kernel.OpLoad, n)
+	case op == kernel.OpAdd && (e.isScaled(a) || e.isScaled(b)):
+		if !e.isScaled(b) {
+			a, b = b, a
+		}
+		e.load(a)
+		e.emitScaled(op, b)
+		e.uses[n]--
 	default:
 		if e.has(a) && (!e.has(b) || b == e.accumulator) {
 			op, a, b = op.Mirror(), b, a
@@ -107,6 +116,21 @@ func (e *emitter) compute(n *node) {
 		e.uses[n]--
 	}
 	e.accumulator = n
+}
+
+// isScaled reports whether a node is a product for EmitScaled: one that is
+// needed once, of a scalar and something that is at hand.
+func (e *emitter) isScaled(n *node) bool {
+	return n.op == kernel.OpMul && e.uses[n] == 1 && !e.has(n) && e.has(n.a) && e.has(n.b) && min(n.a.level, n.b.level) == ofStep
+}
+
+func (e *emitter) emitScaled(op kernel.Op, n *node) {
+	x, scale := n.a, n.b
+	if x.level == ofStep {
+		x, scale = scale, x
+	}
+	e.program.EmitScaled(op, e.use(x), e.use(scale))
+	e.uses[n]--
 }
 
 // load is compute, and keeps the node for its other uses.

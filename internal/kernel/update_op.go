@@ -33,6 +33,8 @@ const (
 	OpExp
 	OpLog
 	OpTanh
+	opLoadScaled // see EmitScaled
+	opAddScaled
 )
 
 // Mirror returns the operation that gives the same with a and b exchanged.

@@ -18,11 +18,12 @@ type Program struct {
 	scalars, temps int
 }
 
-// An instruction is four bytes, which the assembly reads.
+// An instruction is six bytes, which the assembly reads.
 type instruction struct {
 	op    Op
 	kind  OperandKind
 	index uint16
+	scale uint16 // a scalar
 }
 
 // An Operand is one of the things that Run is given.
@@ -58,13 +59,25 @@ func (p *Program) Emit(op Op, b Operand) {
 	case !slices.Contains(p.arrays, i):
 		p.arrays = append(p.arrays, i)
 	}
-	p.code = append(p.code, instruction{op, b.Kind, b.Index})
+	p.code = append(p.code, instruction{op, b.Kind, b.Index, 0})
+}
+
+// EmitScaled adds OpLoad or OpAdd, on the rounded product of an array or a
+// temporary with a scalar. Rules are mostly running averages, which then take
+// half the instructions.
+func (p *Program) EmitScaled(op Op, b, scale Operand) {
+	if op > OpAdd || b.Kind == Scalar || scale.Kind != Scalar {
+		panic("kernel: no such instruction")
+	}
+	p.Emit(op, b)
+	in := &p.code[len(p.code)-1]
+	in.op, in.scale, p.scalars = opLoadScaled+op, scale.Index, max(p.scalars, int(scale.Index)+1)
 }
 
 // TempValues returns the length that Run needs temps to have.
 func (p *Program) TempValues() int { return p.temps * tileValues }
 
-// Run runs a program, which must begin with OpLoad, on the first n elements. It
+// Run runs a program, which must begin with a load, on the first n elements. It
 // reports whether all that was committed is finite.
 func Run[F Float](p *Program, n int, arrays [][]F, scalars, temps []F) (finite bool) {
 	if len(p.code) == 0 {
@@ -76,7 +89,7 @@ func Run[F Float](p *Program, n int, arrays [][]F, scalars, temps []F) (finite b
 	scalars, temps = scalars[:p.scalars:len(scalars)], temps[:p.TempValues():len(temps)]
 	if vectorizedOf[F](vectorWidth) > 0 { // the assembly masks the last elements
 		var faults uint32
-		runAVX2(&faults, unsafe.Slice((*[2]uint16)(unsafe.Pointer(&p.code[0])), len(p.code)), n,
+		runAVX2(&faults, unsafe.Slice((*[3]uint16)(unsafe.Pointer(&p.code[0])), len(p.code)), n,
 			*(*[][]float32)(unsafe.Pointer(&arrays)), singles(scalars), singles(temps))
 		return faults == 0
 	}
@@ -100,7 +113,7 @@ func runTile[F Float](code []instruction, at, n int, arrays [][]F, scalars, temp
 			b = temps[int(in.index)*tileValues:][:n]
 		case Scalar:
 			if in.op == OpMul {
-				scaleTile(&accumulator, scalars[in.index])
+				Scale(a, a, scalars[in.index])
 				continue
 			}
 			b = repeated[:n]
@@ -111,8 +124,12 @@ func runTile[F Float](code []instruction, at, n int, arrays [][]F, scalars, temp
 		switch in.op {
 		case OpLoad:
 			copy(a, b)
+		case opLoadScaled:
+			Scale(a, b, scalars[in.scale])
+		case opAddScaled:
+			AddScaled(a, b, scalars[in.scale])
 		case OpCommit:
-			finite = finite && allFinite(&accumulator, n)
+			finite = finite && allFinite(a)
 			fallthrough
 		case OpStore:
 			copy(b, a)
@@ -123,15 +140,8 @@ func runTile[F Float](code []instruction, at, n int, arrays [][]F, scalars, temp
 	return finite
 }
 
-// scaleTile is the commonest instruction by far.
-func scaleTile[F Float](a *[tileValues]F, s F) {
-	for i := 0; i < len(a)-3; i += 4 {
-		a[i], a[i+1], a[i+2], a[i+3] = a[i]*s, a[i+1]*s, a[i+2]*s, a[i+3]*s
-	}
-}
-
-func allFinite[F Float](a *[tileValues]F, n int) bool {
-	for _, x := range a[:n] {
+func allFinite[F Float](a []F) bool {
+	for _, x := range a {
 		if x*0 != 0 {
 			return false
 		}

@@ -2,7 +2,7 @@
 
 #include "textflag.h"
 
-// func runAVX2(faults *uint32, code [][2]uint16, n int, arrays [][]float32, scalars []float32, temps []float32)
+// func runAVX2(faults *uint32, code [][3]uint16, n int, arrays [][]float32, scalars []float32, temps []float32)
 // Requires: AVX, AVX2, FMA3
 TEXT ·runAVX2(SB), NOSPLIT, $0-112
 	MOVQ   code_base+8(FP), AX
@@ -11,7 +11,8 @@ TEXT ·runAVX2(SB), NOSPLIT, $0-112
 	MOVQ   scalars_base+64(FP), SI
 	MOVQ   temps_base+88(FP), DI
 	MOVQ   n+32(FP), R9
-	LEAQ   (AX)(CX*4), CX
+	IMUL3Q $0x06, CX, CX
+	ADDQ   AX, CX
 	SHLQ   $0x02, R9
 	XORQ   R8, R8
 	VXORPS Y0, Y0, Y0
@@ -47,8 +48,8 @@ array8:
 	ADDQ R8, R11
 
 vector8:
-	CMPQ    R10, $0x0c
-	JCC     vector8_12
+	CMPQ    R10, $0x0d
+	JCC     vector8_13
 	CMPQ    R10, $0x06
 	JCC     vector8_6
 	CMPQ    R10, $0x03
@@ -63,7 +64,7 @@ vector8:
 	VMOVUPS 160(R11), Y6
 	VMOVUPS 192(R11), Y7
 	VMOVUPS 224(R11), Y8
-	ADDQ    $0x04, DX
+	ADDQ    $0x06, DX
 	CMPQ    DX, CX
 	JNE     fetch8
 	ADDQ    $0x00000100, R8
@@ -80,7 +81,7 @@ vector8_1:
 	VADDPS 160(R11), Y6, Y6
 	VADDPS 192(R11), Y7, Y7
 	VADDPS 224(R11), Y8, Y8
-	ADDQ   $0x04, DX
+	ADDQ   $0x06, DX
 	CMPQ   DX, CX
 	JNE    fetch8
 	ADDQ   $0x00000100, R8
@@ -95,7 +96,7 @@ vector8_2:
 	VMULPS 160(R11), Y6, Y6
 	VMULPS 192(R11), Y7, Y7
 	VMULPS 224(R11), Y8, Y8
-	ADDQ   $0x04, DX
+	ADDQ   $0x06, DX
 	CMPQ   DX, CX
 	JNE    fetch8
 	ADDQ   $0x00000100, R8
@@ -112,7 +113,7 @@ vector8_3:
 	VSUBPS 160(R11), Y6, Y6
 	VSUBPS 192(R11), Y7, Y7
 	VSUBPS 224(R11), Y8, Y8
-	ADDQ   $0x04, DX
+	ADDQ   $0x06, DX
 	CMPQ   DX, CX
 	JNE    fetch8
 	ADDQ   $0x00000100, R8
@@ -145,7 +146,7 @@ vector8_4:
 	VMOVUPS 224(R11), Y9
 	VSUBPS  Y8, Y9, Y8
 	VMOVAPS Y8, Y8
-	ADDQ    $0x04, DX
+	ADDQ    $0x06, DX
 	CMPQ    DX, CX
 	JNE     fetch8
 	ADDQ    $0x00000100, R8
@@ -192,7 +193,7 @@ vector8_5:
 	VADDPS       Y10, Y9, Y9
 	VDIVPS       Y9, Y8, Y8
 	VMOVAPS      Y8, Y8
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch8
 	ADDQ         $0x00000100, R8
@@ -243,7 +244,7 @@ vector8_6:
 	VADDPS       Y10, Y8, Y8
 	VDIVPS       Y8, Y9, Y8
 	VMOVAPS      Y8, Y8
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch8
 	ADDQ         $0x00000100, R8
@@ -292,7 +293,7 @@ vector8_7:
 	VCMPPS  $0x03, Y8, Y8, Y8
 	VORPS   Y8, Y9, Y8
 	VMOVAPS Y8, Y8
-	ADDQ    $0x04, DX
+	ADDQ    $0x06, DX
 	CMPQ    DX, CX
 	JNE     fetch8
 	ADDQ    $0x00000100, R8
@@ -339,13 +340,15 @@ vector8_8:
 	VCMPPS  $0x03, Y8, Y8, Y8
 	VORPS   Y8, Y9, Y8
 	VMOVAPS Y8, Y8
-	ADDQ    $0x04, DX
+	ADDQ    $0x06, DX
 	CMPQ    DX, CX
 	JNE     fetch8
 	ADDQ    $0x00000100, R8
 	JMP     tile8
 
 vector8_9:
+	CMPQ         R10, $0x0b
+	JCC          vector8_11
 	CMPQ         R10, $0x0a
 	JCC          vector8_10
 	VMOVUPS      (R11), Y9
@@ -388,15 +391,13 @@ vector8_9:
 	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y9
 	VANDPS       Y9, Y8, Y8
 	VMOVAPS      Y8, Y8
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch8
 	ADDQ         $0x00000100, R8
 	JMP          tile8
 
 vector8_10:
-	CMPQ         R10, $0x0b
-	JCC          vector8_11
 	VMOVUPS      (R11), Y9
 	VCMPPS       $0x11, Y1, Y9, Y1
 	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y9
@@ -437,13 +438,15 @@ vector8_10:
 	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y9
 	VANDPS       Y9, Y8, Y8
 	VMOVAPS      Y8, Y8
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch8
 	ADDQ         $0x00000100, R8
 	JMP          tile8
 
 vector8_11:
+	CMPQ         R10, $0x0c
+	JCC          vector8_12
 	VMOVUPS      (R11), Y9
 	VCMPPS       $0x12, Y9, Y1, Y1
 	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y9
@@ -484,19 +487,13 @@ vector8_11:
 	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y9
 	VANDPS       Y9, Y8, Y8
 	VMOVAPS      Y8, Y8
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch8
 	ADDQ         $0x00000100, R8
 	JMP          tile8
 
 vector8_12:
-	CMPQ         R10, $0x12
-	JCC          vector8_18
-	CMPQ         R10, $0x0f
-	JCC          vector8_15
-	CMPQ         R10, $0x0d
-	JCC          vector8_13
 	VMOVUPS      (R11), Y9
 	VCMPPS       $0x12, Y1, Y9, Y1
 	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y9
@@ -537,13 +534,17 @@ vector8_12:
 	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y9
 	VANDPS       Y9, Y8, Y8
 	VMOVAPS      Y8, Y8
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch8
 	ADDQ         $0x00000100, R8
 	JMP          tile8
 
 vector8_13:
+	CMPQ         R10, $0x14
+	JCC          vector8_20
+	CMPQ         R10, $0x10
+	JCC          vector8_16
 	CMPQ         R10, $0x0e
 	JCC          vector8_14
 	VMOVUPS      (R11), Y9
@@ -586,13 +587,15 @@ vector8_13:
 	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y9
 	VANDPS       Y9, Y8, Y8
 	VMOVAPS      Y8, Y8
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch8
 	ADDQ         $0x00000100, R8
 	JMP          tile8
 
 vector8_14:
+	CMPQ         R10, $0x0f
+	JCC          vector8_15
 	VMOVUPS      (R11), Y9
 	VBROADCASTSS runAVX2_00000000<>+0(SB), Y10
 	VCMPPS       $0x04, Y10, Y9, Y9
@@ -633,15 +636,13 @@ vector8_14:
 	VCMPPS       $0x04, Y10, Y9, Y9
 	VANDPS       Y9, Y8, Y8
 	VMOVAPS      Y8, Y8
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch8
 	ADDQ         $0x00000100, R8
 	JMP          tile8
 
 vector8_15:
-	CMPQ         R10, $0x10
-	JCC          vector8_16
 	VMOVUPS      (R11), Y9
 	VBROADCASTSS runAVX2_00000000<>+0(SB), Y10
 	VCMPPS       $0x04, Y10, Y1, Y1
@@ -682,13 +683,15 @@ vector8_15:
 	VCMPPS       $0x04, Y10, Y8, Y8
 	VANDPS       Y8, Y9, Y8
 	VMOVAPS      Y8, Y8
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch8
 	ADDQ         $0x00000100, R8
 	JMP          tile8
 
 vector8_16:
+	CMPQ    R10, $0x12
+	JCC     vector8_18
 	CMPQ    R10, $0x11
 	JCC     vector8_17
 	VMOVUPS Y1, (R11)
@@ -699,7 +702,7 @@ vector8_16:
 	VMOVUPS Y6, 160(R11)
 	VMOVUPS Y7, 192(R11)
 	VMOVUPS Y8, 224(R11)
-	ADDQ    $0x04, DX
+	ADDQ    $0x06, DX
 	CMPQ    DX, CX
 	JNE     fetch8
 	ADDQ    $0x00000100, R8
@@ -725,15 +728,13 @@ vector8_17:
 	VFMADD231PS  Y7, Y9, Y10
 	VFMADD231PS  Y8, Y9, Y10
 	VORPS        Y10, Y0, Y0
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch8
 	ADDQ         $0x00000100, R8
 	JMP          tile8
 
 vector8_18:
-	CMPQ    R10, $0x15
-	JCC     vector8_21
 	CMPQ    R10, $0x13
 	JCC     vector8_19
 	VSQRTPS Y1, Y1
@@ -752,15 +753,13 @@ vector8_18:
 	VMOVAPS Y7, Y7
 	VSQRTPS Y8, Y8
 	VMOVAPS Y8, Y8
-	ADDQ    $0x04, DX
+	ADDQ    $0x06, DX
 	CMPQ    DX, CX
 	JNE     fetch8
 	ADDQ    $0x00000100, R8
 	JMP     tile8
 
 vector8_19:
-	CMPQ         R10, $0x14
-	JCC          vector8_20
 	VBROADCASTSS runAVX2_7fffffff<>+0(SB), Y9
 	VANDPS       Y9, Y1, Y1
 	VMOVAPS      Y1, Y1
@@ -785,13 +784,17 @@ vector8_19:
 	VBROADCASTSS runAVX2_7fffffff<>+0(SB), Y9
 	VANDPS       Y9, Y8, Y8
 	VMOVAPS      Y8, Y8
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch8
 	ADDQ         $0x00000100, R8
 	JMP          tile8
 
 vector8_20:
+	CMPQ         R10, $0x17
+	JCC          vector8_23
+	CMPQ         R10, $0x15
+	JCC          vector8_21
 	VBROADCASTSS runAVX2_7fffffff<>+0(SB), Y9
 	VANDPS       Y9, Y1, Y9
 	VBROADCASTSS runAVX2_00000000<>+0(SB), Y10
@@ -872,15 +875,13 @@ vector8_20:
 	VORPS        Y11, Y10, Y10
 	VBLENDVPS    Y9, Y10, Y8, Y8
 	VMOVAPS      Y8, Y8
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch8
 	ADDQ         $0x00000100, R8
 	JMP          tile8
 
 vector8_21:
-	CMPQ     R10, $0x17
-	JCC      vector8_23
 	CMPQ     R10, $0x16
 	JCC      vector8_22
 	VROUNDPS $0x09, Y1, Y1
@@ -899,7 +900,7 @@ vector8_21:
 	VMOVAPS  Y7, Y7
 	VROUNDPS $0x09, Y8, Y8
 	VMOVAPS  Y8, Y8
-	ADDQ     $0x04, DX
+	ADDQ     $0x06, DX
 	CMPQ     DX, CX
 	JNE      fetch8
 	ADDQ     $0x00000100, R8
@@ -1282,13 +1283,15 @@ vector8_22:
 	VBROADCASTSS runAVX2_7f800000<>+0(SB), Y10
 	VBLENDVPS    Y8, Y10, Y9, Y8
 	VMOVAPS      Y8, Y8
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch8
 	ADDQ         $0x00000100, R8
 	JMP          tile8
 
 vector8_23:
+	CMPQ         R10, $0x19
+	JCC          vector8_25
 	CMPQ         R10, $0x18
 	JCC          vector8_24
 	VBROADCASTSS runAVX2_00800000<>+0(SB), Y9
@@ -1699,7 +1702,7 @@ vector8_23:
 	VCMPPS       $0x11, Y10, Y8, Y8
 	VORPS        Y8, Y9, Y8
 	VMOVAPS      Y8, Y8
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch8
 	ADDQ         $0x00000100, R8
@@ -2114,7 +2117,51 @@ vector8_24:
 	VANDPS       Y10, Y8, Y8
 	VORPS        Y8, Y9, Y8
 	VMOVAPS      Y8, Y8
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
+	CMPQ         DX, CX
+	JNE          fetch8
+	ADDQ         $0x00000100, R8
+	JMP          tile8
+
+vector8_25:
+	CMPQ         R10, $0x1a
+	JCC          vector8_26
+	MOVWQZX      4(DX), R10
+	VBROADCASTSS (SI)(R10*4), Y8
+	VMULPS       (R11), Y8, Y1
+	VMULPS       32(R11), Y8, Y2
+	VMULPS       64(R11), Y8, Y3
+	VMULPS       96(R11), Y8, Y4
+	VMULPS       128(R11), Y8, Y5
+	VMULPS       160(R11), Y8, Y6
+	VMULPS       192(R11), Y8, Y7
+	VMULPS       224(R11), Y8, Y8
+	ADDQ         $0x06, DX
+	CMPQ         DX, CX
+	JNE          fetch8
+	ADDQ         $0x00000100, R8
+	JMP          tile8
+
+vector8_26:
+	MOVWQZX      4(DX), R10
+	VBROADCASTSS (SI)(R10*4), Y9
+	VMULPS       (R11), Y9, Y10
+	VADDPS       Y10, Y1, Y1
+	VMULPS       32(R11), Y9, Y10
+	VADDPS       Y10, Y2, Y2
+	VMULPS       64(R11), Y9, Y10
+	VADDPS       Y10, Y3, Y3
+	VMULPS       96(R11), Y9, Y10
+	VADDPS       Y10, Y4, Y4
+	VMULPS       128(R11), Y9, Y10
+	VADDPS       Y10, Y5, Y5
+	VMULPS       160(R11), Y9, Y10
+	VADDPS       Y10, Y6, Y6
+	VMULPS       192(R11), Y9, Y10
+	VADDPS       Y10, Y7, Y7
+	VMULPS       224(R11), Y9, Y9
+	VADDPS       Y9, Y8, Y8
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch8
 	ADDQ         $0x00000100, R8
@@ -2138,7 +2185,7 @@ scalar8:
 	VMOVUPS      Y9, Y6
 	VMOVUPS      Y9, Y7
 	VMOVUPS      Y9, Y8
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch8
 	ADDQ         $0x00000100, R8
@@ -2153,7 +2200,7 @@ scalar8_1:
 	VADDPS Y9, Y6, Y6
 	VADDPS Y9, Y7, Y7
 	VADDPS Y9, Y8, Y8
-	ADDQ   $0x04, DX
+	ADDQ   $0x06, DX
 	CMPQ   DX, CX
 	JNE    fetch8
 	ADDQ   $0x00000100, R8
@@ -2170,7 +2217,7 @@ scalar8_2:
 	VMULPS Y9, Y6, Y6
 	VMULPS Y9, Y7, Y7
 	VMULPS Y9, Y8, Y8
-	ADDQ   $0x04, DX
+	ADDQ   $0x06, DX
 	CMPQ   DX, CX
 	JNE    fetch8
 	ADDQ   $0x00000100, R8
@@ -2185,7 +2232,7 @@ scalar8_3:
 	VSUBPS Y9, Y6, Y6
 	VSUBPS Y9, Y7, Y7
 	VSUBPS Y9, Y8, Y8
-	ADDQ   $0x04, DX
+	ADDQ   $0x06, DX
 	CMPQ   DX, CX
 	JNE    fetch8
 	ADDQ   $0x00000100, R8
@@ -2212,7 +2259,7 @@ scalar8_4:
 	VMOVAPS Y7, Y7
 	VSUBPS  Y8, Y9, Y8
 	VMOVAPS Y8, Y8
-	ADDQ    $0x04, DX
+	ADDQ    $0x06, DX
 	CMPQ    DX, CX
 	JNE     fetch8
 	ADDQ    $0x00000100, R8
@@ -2251,7 +2298,7 @@ scalar8_5:
 	VADDPS       Y10, Y9, Y9
 	VDIVPS       Y9, Y8, Y8
 	VMOVAPS      Y8, Y8
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch8
 	ADDQ         $0x00000100, R8
@@ -2292,7 +2339,7 @@ scalar8_6:
 	VADDPS       Y10, Y8, Y8
 	VDIVPS       Y8, Y9, Y8
 	VMOVAPS      Y8, Y8
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch8
 	ADDQ         $0x00000100, R8
@@ -2331,7 +2378,7 @@ scalar8_7:
 	VCMPPS  $0x03, Y8, Y8, Y8
 	VORPS   Y8, Y9, Y8
 	VMOVAPS Y8, Y8
-	ADDQ    $0x04, DX
+	ADDQ    $0x06, DX
 	CMPQ    DX, CX
 	JNE     fetch8
 	ADDQ    $0x00000100, R8
@@ -2376,7 +2423,7 @@ scalar8_8:
 	VCMPPS  $0x03, Y8, Y8, Y8
 	VORPS   Y8, Y9, Y8
 	VMOVAPS Y8, Y8
-	ADDQ    $0x04, DX
+	ADDQ    $0x06, DX
 	CMPQ    DX, CX
 	JNE     fetch8
 	ADDQ    $0x00000100, R8
@@ -2415,7 +2462,7 @@ scalar8_9:
 	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y9
 	VANDPS       Y9, Y8, Y8
 	VMOVAPS      Y8, Y8
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch8
 	ADDQ         $0x00000100, R8
@@ -2456,7 +2503,7 @@ scalar8_10:
 	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y9
 	VANDPS       Y9, Y8, Y8
 	VMOVAPS      Y8, Y8
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch8
 	ADDQ         $0x00000100, R8
@@ -2495,7 +2542,7 @@ scalar8_11:
 	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y9
 	VANDPS       Y9, Y8, Y8
 	VMOVAPS      Y8, Y8
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch8
 	ADDQ         $0x00000100, R8
@@ -2538,7 +2585,7 @@ scalar8_12:
 	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y9
 	VANDPS       Y9, Y8, Y8
 	VMOVAPS      Y8, Y8
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch8
 	ADDQ         $0x00000100, R8
@@ -2577,7 +2624,7 @@ scalar8_13:
 	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y9
 	VANDPS       Y9, Y8, Y8
 	VMOVAPS      Y8, Y8
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch8
 	ADDQ         $0x00000100, R8
@@ -2618,7 +2665,7 @@ scalar8_14:
 	VCMPPS       $0x04, Y10, Y9, Y9
 	VANDPS       Y9, Y8, Y8
 	VMOVAPS      Y8, Y8
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch8
 	ADDQ         $0x00000100, R8
@@ -2657,7 +2704,7 @@ scalar8_15:
 	VCMPPS       $0x04, Y10, Y8, Y8
 	VANDPS       Y8, Y9, Y8
 	VMOVAPS      Y8, Y8
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch8
 	ADDQ         $0x00000100, R8
@@ -2690,8 +2737,8 @@ array2:
 	ADDQ R8, R11
 
 vector2:
-	CMPQ    R10, $0x0c
-	JCC     vector2_12
+	CMPQ    R10, $0x0d
+	JCC     vector2_13
 	CMPQ    R10, $0x06
 	JCC     vector2_6
 	CMPQ    R10, $0x03
@@ -2700,7 +2747,7 @@ vector2:
 	JCC     vector2_1
 	VMOVUPS (R11), Y1
 	VMOVUPS 32(R11), Y2
-	ADDQ    $0x04, DX
+	ADDQ    $0x06, DX
 	CMPQ    DX, CX
 	JNE     fetch2
 	ADDQ    $0x00000040, R8
@@ -2711,7 +2758,7 @@ vector2_1:
 	JCC    vector2_2
 	VADDPS (R11), Y1, Y1
 	VADDPS 32(R11), Y2, Y2
-	ADDQ   $0x04, DX
+	ADDQ   $0x06, DX
 	CMPQ   DX, CX
 	JNE    fetch2
 	ADDQ   $0x00000040, R8
@@ -2720,7 +2767,7 @@ vector2_1:
 vector2_2:
 	VMULPS (R11), Y1, Y1
 	VMULPS 32(R11), Y2, Y2
-	ADDQ   $0x04, DX
+	ADDQ   $0x06, DX
 	CMPQ   DX, CX
 	JNE    fetch2
 	ADDQ   $0x00000040, R8
@@ -2731,7 +2778,7 @@ vector2_3:
 	JCC    vector2_4
 	VSUBPS (R11), Y1, Y1
 	VSUBPS 32(R11), Y2, Y2
-	ADDQ   $0x04, DX
+	ADDQ   $0x06, DX
 	CMPQ   DX, CX
 	JNE    fetch2
 	ADDQ   $0x00000040, R8
@@ -2746,7 +2793,7 @@ vector2_4:
 	VMOVUPS 32(R11), Y3
 	VSUBPS  Y2, Y3, Y2
 	VMOVAPS Y2, Y2
-	ADDQ    $0x04, DX
+	ADDQ    $0x06, DX
 	CMPQ    DX, CX
 	JNE     fetch2
 	ADDQ    $0x00000040, R8
@@ -2763,7 +2810,7 @@ vector2_5:
 	VADDPS       Y4, Y3, Y3
 	VDIVPS       Y3, Y2, Y2
 	VMOVAPS      Y2, Y2
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch2
 	ADDQ         $0x00000040, R8
@@ -2784,7 +2831,7 @@ vector2_6:
 	VADDPS       Y4, Y2, Y2
 	VDIVPS       Y2, Y3, Y2
 	VMOVAPS      Y2, Y2
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch2
 	ADDQ         $0x00000040, R8
@@ -2803,7 +2850,7 @@ vector2_7:
 	VCMPPS  $0x03, Y2, Y2, Y2
 	VORPS   Y2, Y3, Y2
 	VMOVAPS Y2, Y2
-	ADDQ    $0x04, DX
+	ADDQ    $0x06, DX
 	CMPQ    DX, CX
 	JNE     fetch2
 	ADDQ    $0x00000040, R8
@@ -2820,13 +2867,15 @@ vector2_8:
 	VCMPPS  $0x03, Y2, Y2, Y2
 	VORPS   Y2, Y3, Y2
 	VMOVAPS Y2, Y2
-	ADDQ    $0x04, DX
+	ADDQ    $0x06, DX
 	CMPQ    DX, CX
 	JNE     fetch2
 	ADDQ    $0x00000040, R8
 	JMP     tile2
 
 vector2_9:
+	CMPQ         R10, $0x0b
+	JCC          vector2_11
 	CMPQ         R10, $0x0a
 	JCC          vector2_10
 	VMOVUPS      (R11), Y3
@@ -2839,15 +2888,13 @@ vector2_9:
 	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y3
 	VANDPS       Y3, Y2, Y2
 	VMOVAPS      Y2, Y2
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch2
 	ADDQ         $0x00000040, R8
 	JMP          tile2
 
 vector2_10:
-	CMPQ         R10, $0x0b
-	JCC          vector2_11
 	VMOVUPS      (R11), Y3
 	VCMPPS       $0x11, Y1, Y3, Y1
 	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y3
@@ -2858,13 +2905,15 @@ vector2_10:
 	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y3
 	VANDPS       Y3, Y2, Y2
 	VMOVAPS      Y2, Y2
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch2
 	ADDQ         $0x00000040, R8
 	JMP          tile2
 
 vector2_11:
+	CMPQ         R10, $0x0c
+	JCC          vector2_12
 	VMOVUPS      (R11), Y3
 	VCMPPS       $0x12, Y3, Y1, Y1
 	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y3
@@ -2875,19 +2924,13 @@ vector2_11:
 	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y3
 	VANDPS       Y3, Y2, Y2
 	VMOVAPS      Y2, Y2
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch2
 	ADDQ         $0x00000040, R8
 	JMP          tile2
 
 vector2_12:
-	CMPQ         R10, $0x12
-	JCC          vector2_18
-	CMPQ         R10, $0x0f
-	JCC          vector2_15
-	CMPQ         R10, $0x0d
-	JCC          vector2_13
 	VMOVUPS      (R11), Y3
 	VCMPPS       $0x12, Y1, Y3, Y1
 	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y3
@@ -2898,13 +2941,17 @@ vector2_12:
 	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y3
 	VANDPS       Y3, Y2, Y2
 	VMOVAPS      Y2, Y2
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch2
 	ADDQ         $0x00000040, R8
 	JMP          tile2
 
 vector2_13:
+	CMPQ         R10, $0x14
+	JCC          vector2_20
+	CMPQ         R10, $0x10
+	JCC          vector2_16
 	CMPQ         R10, $0x0e
 	JCC          vector2_14
 	VMOVUPS      (R11), Y3
@@ -2917,13 +2964,15 @@ vector2_13:
 	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y3
 	VANDPS       Y3, Y2, Y2
 	VMOVAPS      Y2, Y2
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch2
 	ADDQ         $0x00000040, R8
 	JMP          tile2
 
 vector2_14:
+	CMPQ         R10, $0x0f
+	JCC          vector2_15
 	VMOVUPS      (R11), Y3
 	VBROADCASTSS runAVX2_00000000<>+0(SB), Y4
 	VCMPPS       $0x04, Y4, Y3, Y3
@@ -2934,15 +2983,13 @@ vector2_14:
 	VCMPPS       $0x04, Y4, Y3, Y3
 	VANDPS       Y3, Y2, Y2
 	VMOVAPS      Y2, Y2
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch2
 	ADDQ         $0x00000040, R8
 	JMP          tile2
 
 vector2_15:
-	CMPQ         R10, $0x10
-	JCC          vector2_16
 	VMOVUPS      (R11), Y3
 	VBROADCASTSS runAVX2_00000000<>+0(SB), Y4
 	VCMPPS       $0x04, Y4, Y1, Y1
@@ -2953,18 +3000,20 @@ vector2_15:
 	VCMPPS       $0x04, Y4, Y2, Y2
 	VANDPS       Y2, Y3, Y2
 	VMOVAPS      Y2, Y2
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch2
 	ADDQ         $0x00000040, R8
 	JMP          tile2
 
 vector2_16:
+	CMPQ    R10, $0x12
+	JCC     vector2_18
 	CMPQ    R10, $0x11
 	JCC     vector2_17
 	VMOVUPS Y1, (R11)
 	VMOVUPS Y2, 32(R11)
-	ADDQ    $0x04, DX
+	ADDQ    $0x06, DX
 	CMPQ    DX, CX
 	JNE     fetch2
 	ADDQ    $0x00000040, R8
@@ -2978,43 +3027,43 @@ vector2_17:
 	VFMADD231PS  Y1, Y3, Y4
 	VFMADD231PS  Y2, Y3, Y4
 	VORPS        Y4, Y0, Y0
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch2
 	ADDQ         $0x00000040, R8
 	JMP          tile2
 
 vector2_18:
-	CMPQ    R10, $0x15
-	JCC     vector2_21
 	CMPQ    R10, $0x13
 	JCC     vector2_19
 	VSQRTPS Y1, Y1
 	VMOVAPS Y1, Y1
 	VSQRTPS Y2, Y2
 	VMOVAPS Y2, Y2
-	ADDQ    $0x04, DX
+	ADDQ    $0x06, DX
 	CMPQ    DX, CX
 	JNE     fetch2
 	ADDQ    $0x00000040, R8
 	JMP     tile2
 
 vector2_19:
-	CMPQ         R10, $0x14
-	JCC          vector2_20
 	VBROADCASTSS runAVX2_7fffffff<>+0(SB), Y3
 	VANDPS       Y3, Y1, Y1
 	VMOVAPS      Y1, Y1
 	VBROADCASTSS runAVX2_7fffffff<>+0(SB), Y3
 	VANDPS       Y3, Y2, Y2
 	VMOVAPS      Y2, Y2
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch2
 	ADDQ         $0x00000040, R8
 	JMP          tile2
 
 vector2_20:
+	CMPQ         R10, $0x17
+	JCC          vector2_23
+	CMPQ         R10, $0x15
+	JCC          vector2_21
 	VBROADCASTSS runAVX2_7fffffff<>+0(SB), Y3
 	VANDPS       Y3, Y1, Y3
 	VBROADCASTSS runAVX2_00000000<>+0(SB), Y4
@@ -3035,22 +3084,20 @@ vector2_20:
 	VORPS        Y5, Y4, Y4
 	VBLENDVPS    Y3, Y4, Y2, Y2
 	VMOVAPS      Y2, Y2
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch2
 	ADDQ         $0x00000040, R8
 	JMP          tile2
 
 vector2_21:
-	CMPQ     R10, $0x17
-	JCC      vector2_23
 	CMPQ     R10, $0x16
 	JCC      vector2_22
 	VROUNDPS $0x09, Y1, Y1
 	VMOVAPS  Y1, Y1
 	VROUNDPS $0x09, Y2, Y2
 	VMOVAPS  Y2, Y2
-	ADDQ     $0x04, DX
+	ADDQ     $0x06, DX
 	CMPQ     DX, CX
 	JNE      fetch2
 	ADDQ     $0x00000040, R8
@@ -3151,13 +3198,15 @@ vector2_22:
 	VBROADCASTSS runAVX2_7f800000<>+0(SB), Y4
 	VBLENDVPS    Y2, Y4, Y3, Y2
 	VMOVAPS      Y2, Y2
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch2
 	ADDQ         $0x00000040, R8
 	JMP          tile2
 
 vector2_23:
+	CMPQ         R10, $0x19
+	JCC          vector2_25
 	CMPQ         R10, $0x18
 	JCC          vector2_24
 	VBROADCASTSS runAVX2_00800000<>+0(SB), Y3
@@ -3262,7 +3311,7 @@ vector2_23:
 	VCMPPS       $0x11, Y4, Y2, Y2
 	VORPS        Y2, Y3, Y2
 	VMOVAPS      Y2, Y2
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch2
 	ADDQ         $0x00000040, R8
@@ -3371,7 +3420,33 @@ vector2_24:
 	VANDPS       Y4, Y2, Y2
 	VORPS        Y2, Y3, Y2
 	VMOVAPS      Y2, Y2
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
+	CMPQ         DX, CX
+	JNE          fetch2
+	ADDQ         $0x00000040, R8
+	JMP          tile2
+
+vector2_25:
+	CMPQ         R10, $0x1a
+	JCC          vector2_26
+	MOVWQZX      4(DX), R10
+	VBROADCASTSS (SI)(R10*4), Y2
+	VMULPS       (R11), Y2, Y1
+	VMULPS       32(R11), Y2, Y2
+	ADDQ         $0x06, DX
+	CMPQ         DX, CX
+	JNE          fetch2
+	ADDQ         $0x00000040, R8
+	JMP          tile2
+
+vector2_26:
+	MOVWQZX      4(DX), R10
+	VBROADCASTSS (SI)(R10*4), Y3
+	VMULPS       (R11), Y3, Y4
+	VADDPS       Y4, Y1, Y1
+	VMULPS       32(R11), Y3, Y3
+	VADDPS       Y3, Y2, Y2
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch2
 	ADDQ         $0x00000040, R8
@@ -3389,7 +3464,7 @@ scalar2:
 	JCC          scalar2_1
 	VMOVUPS      Y3, Y1
 	VMOVUPS      Y3, Y2
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch2
 	ADDQ         $0x00000040, R8
@@ -3398,7 +3473,7 @@ scalar2:
 scalar2_1:
 	VADDPS Y3, Y1, Y1
 	VADDPS Y3, Y2, Y2
-	ADDQ   $0x04, DX
+	ADDQ   $0x06, DX
 	CMPQ   DX, CX
 	JNE    fetch2
 	ADDQ   $0x00000040, R8
@@ -3409,7 +3484,7 @@ scalar2_2:
 	JCC    scalar2_3
 	VMULPS Y3, Y1, Y1
 	VMULPS Y3, Y2, Y2
-	ADDQ   $0x04, DX
+	ADDQ   $0x06, DX
 	CMPQ   DX, CX
 	JNE    fetch2
 	ADDQ   $0x00000040, R8
@@ -3418,7 +3493,7 @@ scalar2_2:
 scalar2_3:
 	VSUBPS Y3, Y1, Y1
 	VSUBPS Y3, Y2, Y2
-	ADDQ   $0x04, DX
+	ADDQ   $0x06, DX
 	CMPQ   DX, CX
 	JNE    fetch2
 	ADDQ   $0x00000040, R8
@@ -3433,7 +3508,7 @@ scalar2_4:
 	VMOVAPS Y1, Y1
 	VSUBPS  Y2, Y3, Y2
 	VMOVAPS Y2, Y2
-	ADDQ    $0x04, DX
+	ADDQ    $0x06, DX
 	CMPQ    DX, CX
 	JNE     fetch2
 	ADDQ    $0x00000040, R8
@@ -3448,7 +3523,7 @@ scalar2_5:
 	VADDPS       Y4, Y3, Y3
 	VDIVPS       Y3, Y2, Y2
 	VMOVAPS      Y2, Y2
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch2
 	ADDQ         $0x00000040, R8
@@ -3465,7 +3540,7 @@ scalar2_6:
 	VADDPS       Y4, Y2, Y2
 	VDIVPS       Y2, Y3, Y2
 	VMOVAPS      Y2, Y2
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch2
 	ADDQ         $0x00000040, R8
@@ -3480,7 +3555,7 @@ scalar2_7:
 	VCMPPS  $0x03, Y2, Y2, Y2
 	VORPS   Y2, Y3, Y2
 	VMOVAPS Y2, Y2
-	ADDQ    $0x04, DX
+	ADDQ    $0x06, DX
 	CMPQ    DX, CX
 	JNE     fetch2
 	ADDQ    $0x00000040, R8
@@ -3501,7 +3576,7 @@ scalar2_8:
 	VCMPPS  $0x03, Y2, Y2, Y2
 	VORPS   Y2, Y3, Y2
 	VMOVAPS Y2, Y2
-	ADDQ    $0x04, DX
+	ADDQ    $0x06, DX
 	CMPQ    DX, CX
 	JNE     fetch2
 	ADDQ    $0x00000040, R8
@@ -3516,7 +3591,7 @@ scalar2_9:
 	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y3
 	VANDPS       Y3, Y2, Y2
 	VMOVAPS      Y2, Y2
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch2
 	ADDQ         $0x00000040, R8
@@ -3533,7 +3608,7 @@ scalar2_10:
 	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y3
 	VANDPS       Y3, Y2, Y2
 	VMOVAPS      Y2, Y2
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch2
 	ADDQ         $0x00000040, R8
@@ -3548,7 +3623,7 @@ scalar2_11:
 	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y3
 	VANDPS       Y3, Y2, Y2
 	VMOVAPS      Y2, Y2
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch2
 	ADDQ         $0x00000040, R8
@@ -3567,7 +3642,7 @@ scalar2_12:
 	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y3
 	VANDPS       Y3, Y2, Y2
 	VMOVAPS      Y2, Y2
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch2
 	ADDQ         $0x00000040, R8
@@ -3582,7 +3657,7 @@ scalar2_13:
 	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y3
 	VANDPS       Y3, Y2, Y2
 	VMOVAPS      Y2, Y2
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch2
 	ADDQ         $0x00000040, R8
@@ -3599,7 +3674,7 @@ scalar2_14:
 	VCMPPS       $0x04, Y4, Y3, Y3
 	VANDPS       Y3, Y2, Y2
 	VMOVAPS      Y2, Y2
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch2
 	ADDQ         $0x00000040, R8
@@ -3614,7 +3689,7 @@ scalar2_15:
 	VCMPPS       $0x04, Y4, Y2, Y2
 	VANDPS       Y2, Y3, Y2
 	VMOVAPS      Y2, Y2
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch2
 	ADDQ         $0x00000040, R8
@@ -3648,8 +3723,8 @@ array1:
 	ADDQ R8, R11
 
 vector1:
-	CMPQ       R10, $0x0c
-	JCC        vector1_12
+	CMPQ       R10, $0x0d
+	JCC        vector1_13
 	CMPQ       R10, $0x06
 	JCC        vector1_6
 	CMPQ       R10, $0x03
@@ -3658,7 +3733,7 @@ vector1:
 	JCC        vector1_1
 	VMASKMOVPS (R11), Y1, Y2
 	VMOVUPS    Y2, Y2
-	ADDQ       $0x04, DX
+	ADDQ       $0x06, DX
 	CMPQ       DX, CX
 	JNE        fetch1
 	ADDQ       $0x00000020, R8
@@ -3669,7 +3744,7 @@ vector1_1:
 	JCC        vector1_2
 	VMASKMOVPS (R11), Y1, Y3
 	VADDPS     Y3, Y2, Y2
-	ADDQ       $0x04, DX
+	ADDQ       $0x06, DX
 	CMPQ       DX, CX
 	JNE        fetch1
 	ADDQ       $0x00000020, R8
@@ -3678,7 +3753,7 @@ vector1_1:
 vector1_2:
 	VMASKMOVPS (R11), Y1, Y3
 	VMULPS     Y3, Y2, Y2
-	ADDQ       $0x04, DX
+	ADDQ       $0x06, DX
 	CMPQ       DX, CX
 	JNE        fetch1
 	ADDQ       $0x00000020, R8
@@ -3689,7 +3764,7 @@ vector1_3:
 	JCC        vector1_4
 	VMASKMOVPS (R11), Y1, Y3
 	VSUBPS     Y3, Y2, Y2
-	ADDQ       $0x04, DX
+	ADDQ       $0x06, DX
 	CMPQ       DX, CX
 	JNE        fetch1
 	ADDQ       $0x00000020, R8
@@ -3701,7 +3776,7 @@ vector1_4:
 	VMASKMOVPS (R11), Y1, Y3
 	VSUBPS     Y2, Y3, Y2
 	VMOVAPS    Y2, Y2
-	ADDQ       $0x04, DX
+	ADDQ       $0x06, DX
 	CMPQ       DX, CX
 	JNE        fetch1
 	ADDQ       $0x00000020, R8
@@ -3713,7 +3788,7 @@ vector1_5:
 	VADDPS       Y4, Y3, Y3
 	VDIVPS       Y3, Y2, Y2
 	VMOVAPS      Y2, Y2
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch1
 	ADDQ         $0x00000020, R8
@@ -3729,7 +3804,7 @@ vector1_6:
 	VADDPS       Y4, Y2, Y2
 	VDIVPS       Y2, Y3, Y2
 	VMOVAPS      Y2, Y2
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch1
 	ADDQ         $0x00000020, R8
@@ -3743,7 +3818,7 @@ vector1_7:
 	VCMPPS     $0x03, Y2, Y2, Y2
 	VORPS      Y2, Y3, Y2
 	VMOVAPS    Y2, Y2
-	ADDQ       $0x04, DX
+	ADDQ       $0x06, DX
 	CMPQ       DX, CX
 	JNE        fetch1
 	ADDQ       $0x00000020, R8
@@ -3755,13 +3830,15 @@ vector1_8:
 	VCMPPS     $0x03, Y2, Y2, Y2
 	VORPS      Y2, Y3, Y2
 	VMOVAPS    Y2, Y2
-	ADDQ       $0x04, DX
+	ADDQ       $0x06, DX
 	CMPQ       DX, CX
 	JNE        fetch1
 	ADDQ       $0x00000020, R8
 	JMP        tile1
 
 vector1_9:
+	CMPQ         R10, $0x0b
+	JCC          vector1_11
 	CMPQ         R10, $0x0a
 	JCC          vector1_10
 	VMASKMOVPS   (R11), Y1, Y3
@@ -3769,57 +3846,55 @@ vector1_9:
 	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y3
 	VANDPS       Y3, Y2, Y2
 	VMOVAPS      Y2, Y2
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch1
 	ADDQ         $0x00000020, R8
 	JMP          tile1
 
 vector1_10:
-	CMPQ         R10, $0x0b
-	JCC          vector1_11
 	VMASKMOVPS   (R11), Y1, Y3
 	VCMPPS       $0x11, Y2, Y3, Y2
 	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y3
 	VANDPS       Y3, Y2, Y2
 	VMOVAPS      Y2, Y2
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch1
 	ADDQ         $0x00000020, R8
 	JMP          tile1
 
 vector1_11:
+	CMPQ         R10, $0x0c
+	JCC          vector1_12
 	VMASKMOVPS   (R11), Y1, Y3
 	VCMPPS       $0x12, Y3, Y2, Y2
 	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y3
 	VANDPS       Y3, Y2, Y2
 	VMOVAPS      Y2, Y2
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch1
 	ADDQ         $0x00000020, R8
 	JMP          tile1
 
 vector1_12:
-	CMPQ         R10, $0x12
-	JCC          vector1_18
-	CMPQ         R10, $0x0f
-	JCC          vector1_15
-	CMPQ         R10, $0x0d
-	JCC          vector1_13
 	VMASKMOVPS   (R11), Y1, Y3
 	VCMPPS       $0x12, Y2, Y3, Y2
 	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y3
 	VANDPS       Y3, Y2, Y2
 	VMOVAPS      Y2, Y2
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch1
 	ADDQ         $0x00000020, R8
 	JMP          tile1
 
 vector1_13:
+	CMPQ         R10, $0x14
+	JCC          vector1_20
+	CMPQ         R10, $0x10
+	JCC          vector1_16
 	CMPQ         R10, $0x0e
 	JCC          vector1_14
 	VMASKMOVPS   (R11), Y1, Y3
@@ -3827,43 +3902,45 @@ vector1_13:
 	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y3
 	VANDPS       Y3, Y2, Y2
 	VMOVAPS      Y2, Y2
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch1
 	ADDQ         $0x00000020, R8
 	JMP          tile1
 
 vector1_14:
+	CMPQ         R10, $0x0f
+	JCC          vector1_15
 	VMASKMOVPS   (R11), Y1, Y3
 	VBROADCASTSS runAVX2_00000000<>+0(SB), Y4
 	VCMPPS       $0x04, Y4, Y3, Y3
 	VANDPS       Y3, Y2, Y2
 	VMOVAPS      Y2, Y2
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch1
 	ADDQ         $0x00000020, R8
 	JMP          tile1
 
 vector1_15:
-	CMPQ         R10, $0x10
-	JCC          vector1_16
 	VMASKMOVPS   (R11), Y1, Y3
 	VBROADCASTSS runAVX2_00000000<>+0(SB), Y4
 	VCMPPS       $0x04, Y4, Y2, Y2
 	VANDPS       Y2, Y3, Y2
 	VMOVAPS      Y2, Y2
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch1
 	ADDQ         $0x00000020, R8
 	JMP          tile1
 
 vector1_16:
+	CMPQ       R10, $0x12
+	JCC        vector1_18
 	CMPQ       R10, $0x11
 	JCC        vector1_17
 	VMASKMOVPS Y2, Y1, (R11)
-	ADDQ       $0x04, DX
+	ADDQ       $0x06, DX
 	CMPQ       DX, CX
 	JNE        fetch1
 	ADDQ       $0x00000020, R8
@@ -3876,38 +3953,38 @@ vector1_17:
 	VFMADD231PS  Y2, Y3, Y4
 	VANDPS       Y1, Y4, Y3
 	VORPS        Y3, Y0, Y0
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch1
 	ADDQ         $0x00000020, R8
 	JMP          tile1
 
 vector1_18:
-	CMPQ    R10, $0x15
-	JCC     vector1_21
 	CMPQ    R10, $0x13
 	JCC     vector1_19
 	VSQRTPS Y2, Y2
 	VMOVAPS Y2, Y2
-	ADDQ    $0x04, DX
+	ADDQ    $0x06, DX
 	CMPQ    DX, CX
 	JNE     fetch1
 	ADDQ    $0x00000020, R8
 	JMP     tile1
 
 vector1_19:
-	CMPQ         R10, $0x14
-	JCC          vector1_20
 	VBROADCASTSS runAVX2_7fffffff<>+0(SB), Y3
 	VANDPS       Y3, Y2, Y2
 	VMOVAPS      Y2, Y2
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch1
 	ADDQ         $0x00000020, R8
 	JMP          tile1
 
 vector1_20:
+	CMPQ         R10, $0x17
+	JCC          vector1_23
+	CMPQ         R10, $0x15
+	JCC          vector1_21
 	VBROADCASTSS runAVX2_7fffffff<>+0(SB), Y3
 	VANDPS       Y3, Y2, Y3
 	VBROADCASTSS runAVX2_00000000<>+0(SB), Y4
@@ -3918,20 +3995,18 @@ vector1_20:
 	VORPS        Y5, Y4, Y4
 	VBLENDVPS    Y3, Y4, Y2, Y2
 	VMOVAPS      Y2, Y2
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch1
 	ADDQ         $0x00000020, R8
 	JMP          tile1
 
 vector1_21:
-	CMPQ     R10, $0x17
-	JCC      vector1_23
 	CMPQ     R10, $0x16
 	JCC      vector1_22
 	VROUNDPS $0x09, Y2, Y2
 	VMOVAPS  Y2, Y2
-	ADDQ     $0x04, DX
+	ADDQ     $0x06, DX
 	CMPQ     DX, CX
 	JNE      fetch1
 	ADDQ     $0x00000020, R8
@@ -3985,13 +4060,15 @@ vector1_22:
 	VBROADCASTSS runAVX2_7f800000<>+0(SB), Y4
 	VBLENDVPS    Y2, Y4, Y3, Y2
 	VMOVAPS      Y2, Y2
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch1
 	ADDQ         $0x00000020, R8
 	JMP          tile1
 
 vector1_23:
+	CMPQ         R10, $0x19
+	JCC          vector1_25
 	CMPQ         R10, $0x18
 	JCC          vector1_24
 	VBROADCASTSS runAVX2_00800000<>+0(SB), Y3
@@ -4045,7 +4122,7 @@ vector1_23:
 	VCMPPS       $0x11, Y4, Y2, Y2
 	VORPS        Y2, Y3, Y2
 	VMOVAPS      Y2, Y2
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch1
 	ADDQ         $0x00000020, R8
@@ -4103,7 +4180,32 @@ vector1_24:
 	VANDPS       Y4, Y2, Y2
 	VORPS        Y2, Y3, Y2
 	VMOVAPS      Y2, Y2
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
+	CMPQ         DX, CX
+	JNE          fetch1
+	ADDQ         $0x00000020, R8
+	JMP          tile1
+
+vector1_25:
+	CMPQ         R10, $0x1a
+	JCC          vector1_26
+	MOVWQZX      4(DX), R10
+	VBROADCASTSS (SI)(R10*4), Y2
+	VMASKMOVPS   (R11), Y1, Y3
+	VMULPS       Y3, Y2, Y2
+	ADDQ         $0x06, DX
+	CMPQ         DX, CX
+	JNE          fetch1
+	ADDQ         $0x00000020, R8
+	JMP          tile1
+
+vector1_26:
+	MOVWQZX      4(DX), R10
+	VBROADCASTSS (SI)(R10*4), Y3
+	VMASKMOVPS   (R11), Y1, Y4
+	VMULPS       Y4, Y3, Y3
+	VADDPS       Y3, Y2, Y2
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch1
 	ADDQ         $0x00000020, R8
@@ -4120,7 +4222,7 @@ scalar1:
 	CMPQ         R10, $0x01
 	JCC          scalar1_1
 	VMOVUPS      Y3, Y2
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch1
 	ADDQ         $0x00000020, R8
@@ -4128,7 +4230,7 @@ scalar1:
 
 scalar1_1:
 	VADDPS Y3, Y2, Y2
-	ADDQ   $0x04, DX
+	ADDQ   $0x06, DX
 	CMPQ   DX, CX
 	JNE    fetch1
 	ADDQ   $0x00000020, R8
@@ -4138,7 +4240,7 @@ scalar1_2:
 	CMPQ   R10, $0x03
 	JCC    scalar1_3
 	VMULPS Y3, Y2, Y2
-	ADDQ   $0x04, DX
+	ADDQ   $0x06, DX
 	CMPQ   DX, CX
 	JNE    fetch1
 	ADDQ   $0x00000020, R8
@@ -4146,7 +4248,7 @@ scalar1_2:
 
 scalar1_3:
 	VSUBPS Y3, Y2, Y2
-	ADDQ   $0x04, DX
+	ADDQ   $0x06, DX
 	CMPQ   DX, CX
 	JNE    fetch1
 	ADDQ   $0x00000020, R8
@@ -4159,7 +4261,7 @@ scalar1_4:
 	JCC     scalar1_5
 	VSUBPS  Y2, Y3, Y2
 	VMOVAPS Y2, Y2
-	ADDQ    $0x04, DX
+	ADDQ    $0x06, DX
 	CMPQ    DX, CX
 	JNE     fetch1
 	ADDQ    $0x00000020, R8
@@ -4170,7 +4272,7 @@ scalar1_5:
 	VADDPS       Y4, Y3, Y3
 	VDIVPS       Y3, Y2, Y2
 	VMOVAPS      Y2, Y2
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch1
 	ADDQ         $0x00000020, R8
@@ -4183,7 +4285,7 @@ scalar1_6:
 	VADDPS       Y4, Y2, Y2
 	VDIVPS       Y2, Y3, Y2
 	VMOVAPS      Y2, Y2
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch1
 	ADDQ         $0x00000020, R8
@@ -4194,7 +4296,7 @@ scalar1_7:
 	VCMPPS  $0x03, Y2, Y2, Y2
 	VORPS   Y2, Y3, Y2
 	VMOVAPS Y2, Y2
-	ADDQ    $0x04, DX
+	ADDQ    $0x06, DX
 	CMPQ    DX, CX
 	JNE     fetch1
 	ADDQ    $0x00000020, R8
@@ -4211,7 +4313,7 @@ scalar1_8:
 	VCMPPS  $0x03, Y2, Y2, Y2
 	VORPS   Y2, Y3, Y2
 	VMOVAPS Y2, Y2
-	ADDQ    $0x04, DX
+	ADDQ    $0x06, DX
 	CMPQ    DX, CX
 	JNE     fetch1
 	ADDQ    $0x00000020, R8
@@ -4222,7 +4324,7 @@ scalar1_9:
 	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y3
 	VANDPS       Y3, Y2, Y2
 	VMOVAPS      Y2, Y2
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch1
 	ADDQ         $0x00000020, R8
@@ -4235,7 +4337,7 @@ scalar1_10:
 	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y3
 	VANDPS       Y3, Y2, Y2
 	VMOVAPS      Y2, Y2
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch1
 	ADDQ         $0x00000020, R8
@@ -4246,7 +4348,7 @@ scalar1_11:
 	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y3
 	VANDPS       Y3, Y2, Y2
 	VMOVAPS      Y2, Y2
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch1
 	ADDQ         $0x00000020, R8
@@ -4261,7 +4363,7 @@ scalar1_12:
 	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y3
 	VANDPS       Y3, Y2, Y2
 	VMOVAPS      Y2, Y2
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch1
 	ADDQ         $0x00000020, R8
@@ -4272,7 +4374,7 @@ scalar1_13:
 	VBROADCASTSS runAVX2_3f800000<>+0(SB), Y3
 	VANDPS       Y3, Y2, Y2
 	VMOVAPS      Y2, Y2
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch1
 	ADDQ         $0x00000020, R8
@@ -4285,7 +4387,7 @@ scalar1_14:
 	VCMPPS       $0x04, Y4, Y3, Y3
 	VANDPS       Y3, Y2, Y2
 	VMOVAPS      Y2, Y2
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch1
 	ADDQ         $0x00000020, R8
@@ -4296,7 +4398,7 @@ scalar1_15:
 	VCMPPS       $0x04, Y4, Y2, Y2
 	VANDPS       Y2, Y3, Y2
 	VMOVAPS      Y2, Y2
-	ADDQ         $0x04, DX
+	ADDQ         $0x06, DX
 	CMPQ         DX, CX
 	JNE          fetch1
 	ADDQ         $0x00000020, R8

@@ -4,6 +4,6 @@
 
 package kernel
 
-func runAVX2(faults *uint32, code [][2]uint16, n int, arrays [][]float32, scalars []float32, temps []float32) {
+func runAVX2(faults *uint32, code [][3]uint16, n int, arrays [][]float32, scalars []float32, temps []float32) {
 	panic("kernel: no assembly")
 }

@@ -60,6 +60,25 @@ func TestEveryOperationMatchesCompute(t *testing.T) {
 	}
 }
 
+func TestScaledInstructionsRoundTheirProducts(t *testing.T) {
+	var p Program
+	p.EmitScaled(OpLoad, Operand{Array, 0}, Operand{Scalar, 1})
+	p.Emit(OpStore, Operand{Temp, 0})
+	p.EmitScaled(OpAdd, Operand{Array, 1}, Operand{Scalar, 0})
+	p.EmitScaled(OpAdd, Operand{Temp, 0}, Operand{Scalar, 2})
+	p.Emit(OpCommit, Operand{Array, 2})
+	for n := range 2*tileValues + 1 {
+		wantTwinBits(t, n, func(x [5][]float32) {
+			Run(&p, n, x[:], []float32{0.1, 0.9, -0.3}, make([]float32, p.TempValues()))
+			for i, got := range x[2] {
+				if first := float32(x[0][i] * 0.9); got != first+float32(x[1][i]*0.1)+float32(first*-0.3) {
+					t.Fatalf("%s, length %d: got %v at %d", active, n, got, i)
+				}
+			}
+		})
+	}
+}
+
 func TestCommitFindsAFaultAnywhere(t *testing.T) {
 	defer func(isa ISA) { active = isa }(active)
 	var p Program

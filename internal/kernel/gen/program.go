@@ -20,7 +20,7 @@ const (
 )
 
 // operations follow package kernel's Compute, in the order of its Ops. The two
-// that store, and then the functions, come next.
+// that store come next, then the functions, then the two that scale.
 var operations = []func(f *formula, a, b vec) vec{
 	nil, nil, nil, nil, // load, add, multiply and subtract are one instruction each: see operate
 	mirror((*formula).sub),
@@ -83,6 +83,8 @@ func fullLog(f *formula, x vec) vec {
 	return f.or(y, f.compare(x, less, f.number(0)))
 }
 
+const instructionBytes = 6
+
 // A machine is the registers of the kernel that runs programs.
 type machine struct {
 	*formula
@@ -97,7 +99,7 @@ type machine struct {
 // programKernel emits Run. It sets *faults to zero if all that was committed is finite.
 func programKernel(c *build.Context) {
 	const name = "runAVX2"
-	function(c, name, "faults *uint32, code [][2]uint16, n int, arrays [][]float32, scalars, temps []float32")
+	function(c, name, "faults *uint32, code [][3]uint16, n int, arrays [][]float32, scalars, temps []float32")
 	base := func(slice string) reg.Register { return c.Load(c.Param(slice).Base(), c.GP64()) }
 	m := &machine{
 		formula: &formula{c: c, name: name, consts: map[uint32]operand.Mem{}},
@@ -105,7 +107,8 @@ func programKernel(c *build.Context) {
 		arrays: base("arrays"), scalars: base("scalars"), temps: base("temps"),
 		offset: c.GP64(), bytes: loader(c)("n"), op: c.GP64(), place: c.GP64(), faults: c.YMM(),
 	}
-	c.LEAQ(operand.Mem{Base: m.first, Index: m.end, Scale: 4}, m.end)
+	c.IMUL3Q(operand.U8(instructionBytes), m.end, m.end)
+	c.ADDQ(m.first, m.end)
 	c.SHLQ(operand.U8(2), m.bytes)
 	c.XORQ(m.offset, m.offset)
 	c.VXORPS(m.faults, m.faults, m.faults)
@@ -157,14 +160,14 @@ func (m *machine) tiles(vectors int) {
 	c.ADDQ(m.offset, m.place)
 
 	advance := func() {
-		c.ADDQ(operand.U8(4), m.next)
+		c.ADDQ(operand.U8(instructionBytes), m.next)
 		c.CMPQ(m.next, m.end)
 		c.JNE(ref("fetch"))
 		c.ADDQ(operand.U32(32*vectors), m.offset)
 		c.JMP(ref("tile"))
 	}
 	c.Label(label("vector"))
-	m.dispatch(label("vector"), 0, len(operations)+2+len(functions), func(op int) { m.onVectors(op, acc); advance() })
+	m.dispatch(label("vector"), 0, len(operations)+2+len(functions)+2, func(op int) { m.onVectors(op, acc); advance() })
 	c.Label(label("scalar"))
 	b := c.YMM()
 	c.VBROADCASTSS(operand.Mem{Base: m.scalars, Index: m.place, Scale: 4}, b)
@@ -223,16 +226,33 @@ func (m *machine) operate(op int, a vec, b operand.Op) {
 	}
 }
 
+// read returns an operand that has the elements at a place, and touches no others.
+func (m *machine) read(place operand.Mem) operand.Op {
+	if m.mask == nil {
+		return place
+	}
+	v := m.c.YMM()
+	m.c.VMASKMOVPS(place, m.mask, v)
+	return v
+}
+
 func (m *machine) onVectors(op int, acc []vec) {
 	c, store, commit := m.c, len(operations), len(operations)+1
+	loadScaled, scale := commit+1+len(functions), c.YMM()
+	if op >= loadScaled {
+		c.MOVWQZX(operand.Mem{Base: m.next, Disp: 4}, m.op)
+		c.VBROADCASTSS(operand.Mem{Base: m.scalars, Index: m.op, Scale: 4}, scale)
+	}
 	for i, a := range acc {
 		switch place := (operand.Mem{Base: m.place, Disp: 32 * i}); {
-		case op < store && m.mask != nil:
-			b := c.YMM()
-			c.VMASKMOVPS(place, m.mask, b)
-			m.operate(op, a, b)
+		case op == loadScaled:
+			c.VMULPS(m.read(place), scale, a)
+		case op > loadScaled:
+			product := c.YMM()
+			c.VMULPS(m.read(place), scale, product)
+			c.VADDPS(product, a, a)
 		case op < store:
-			m.operate(op, a, place)
+			m.operate(op, a, m.read(place))
 		case op <= commit && m.mask != nil:
 			c.VMASKMOVPS(a, m.mask, place)
 		case op <= commit:
