@@ -97,7 +97,7 @@ func (w *worker) Pull(p *nn.Param, dst []float32, ids []uint64) error {
 	case !p.ByRow():
 		return h.tensor.Pull(ctx, dst)
 	}
-	whole.values = zeros(whole.values, int(p.Rows)*p.Cols)
+	whole.values = slices.Grow(whole.values[:0], int(p.Rows)*p.Cols)[:int(p.Rows)*p.Cols]
 	err := h.tensor.Pull(ctx, whole.values)
 	pickRows(p, dst, whole.values, ids)
 	return err

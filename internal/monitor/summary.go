@@ -22,11 +22,11 @@ type Summary struct {
 	Valid, Test            *metric.Report // of the model that was kept
 	KeptStep, Steps        uint64
 	Examples               int64
-	Elapsed                time.Duration
+	Elapsed                time.Duration // with Validating, and without Saving
 	StoppedEarly           bool
-	Skipped, SkippedInTest int           // bad rows
-	Cut, CutInTest         int64         // cells longer than their column's max_length
-	Validating             time.Duration // and saving
+	Skipped, SkippedInTest int   // bad rows
+	Cut, CutInTest         int64 // cells longer than their column's max_length
+	Validating, Saving     time.Duration
 	Status                 status.Report // without servers, it has only the one worker
 }
 
@@ -50,7 +50,7 @@ func (s *Summary) Print(out io.Writer) error {
 		t := s.Status.Workers[0]
 		fmt.Fprintf(w, "data %s, forward %s, backward %s, push %s, pull %s; ", span(t.Data), span(t.Forward), span(t.Backward), span(t.Push), span(t.Pull))
 	}
-	fmt.Fprintf(w, "validation %s", span(s.Validating))
+	fmt.Fprintf(w, "validation %s, saving %s", span(s.Validating), span(s.Saving))
 	if s.Skipped > 0 {
 		fmt.Fprintf(w, "\nbad rows\t%s skipped", Count(int64(s.Skipped)))
 	}

@@ -60,7 +60,7 @@ func fit(outer context.Context, j *job.Job, graph *nn.Graph, set *feed.Set, o Op
 	s := &r.summary
 	s.Out, s.Spec = o.Out, set.Encoder.Spec()
 	s.Skipped, s.Cut = r.crew.flaws(set)
-	s.Steps, s.Examples, s.Elapsed = r.at.Step, r.at.Examples, time.Since(began)
+	s.Steps, s.Examples, s.Elapsed = r.at.Step, r.at.Examples, time.Since(began)-s.Saving
 	if s.Status, err = site.finish(outer); err != nil {
 		o.Console.Warn("after the model was saved: " + err.Error())
 	}
@@ -143,13 +143,13 @@ func (r *run) progress(records int64) monitor.Progress {
 
 // validate reports on the model, and keeps it if it is the best so far.
 func (r *run) validate(ctx context.Context, records int64) error {
-	defer func(began time.Time) { r.summary.Validating += time.Since(began) }(time.Now())
 	if uint64(r.validated.Steps) != r.at.Step {
 		v := monitor.Validation{Progress: r.progress(records)}
 		r.validated = r.crew.total()
 		if r.set.ValidRecords > 0 {
+			began := time.Now()
 			report, err := r.scorer.Evaluate(ctx, r.set.Valid(ctx, scorer.Batch))
-			if err != nil {
+			if r.summary.Validating += time.Since(began); err != nil {
 				return fmt.Errorf("validation after step %d: %w", r.at.Step-1, err)
 			}
 			if report.LogLoss == nil && report.RMSE == nil {
@@ -173,6 +173,7 @@ func (r *run) validate(ctx context.Context, records int64) error {
 }
 
 func (r *run) save(ctx context.Context, valid *metric.Report) error {
+	defer func(began time.Time) { r.summary.Saving += time.Since(began) }(time.Now())
 	meta, err := json.Marshal(scorer.Meta{Job: r.job, Encoder: r.set.Encoder, Position: r.at, Valid: valid})
 	if err != nil {
 		return err
