@@ -12,7 +12,7 @@ venv = $(CACHE)/$(1)-$(firstword $(shell cksum $(2)))
 LINTERS := $(call venv,linters,.ci/linters.txt)
 PEERS := $(call venv,peers,bench/peers/requirements.txt)
 TENSORFLOW := $(call venv,tensorflow,bench/peers/requirements-tensorflow.txt)
-install_venv = $(PYTHON) -m venv $(@D) && $(@D)/bin/pip install --quiet --disable-pip-version-check -r $(1) && touch $@
+install_venv = $(PYTHON) -m venv $(@D) && $(@D)/bin/pip install --quiet --no-compile --disable-pip-version-check -r $(1) && touch $@
 
 # The packages that start goroutines or are called from several.
 CONCURRENT := . ./model ./pserver $(addprefix ./internal/,checkpoint child data engine exchange feed grad hub kernel parallel pipeline remote store wire)
@@ -71,4 +71,4 @@ $(PEERS)/ready:
 $(TENSORFLOW)/ready:
 	$(call install_venv,bench/peers/requirements-tensorflow.txt)
 
-include gpu.mk
+include gpu.mk python.mk
