@@ -12,6 +12,7 @@ import (
 
 	"github.com/gradmesh/gradmesh"
 	"github.com/gradmesh/gradmesh/internal/kernel"
+	"github.com/gradmesh/gradmesh/internal/param"
 	"github.com/gradmesh/gradmesh/internal/update"
 	"github.com/gradmesh/gradmesh/optim"
 )
@@ -122,7 +123,7 @@ func (m *model) step(step uint64, scale float64, sum share) {
 		divisor = sum.weight // zero only if there are no ids
 	}
 	var tick update.Tick
-	m.rule.Tick(&tick, step, scale)
+	m.rule.TickAt(&tick, step, param.NewRate(scale, false))
 	for i, id := range sum.ids {
 		m.add(id)
 		m.rule.Apply(tick, m.rows[id], sum.grads[i*dim:][:dim], sum.counts[i:i+1], divisor, make([]float32, dim))

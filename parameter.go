@@ -14,6 +14,13 @@ import (
 	"github.com/gradmesh/gradmesh/optim"
 )
 
+// A Parameter is a *Table, or a *TensorOf some Number.
+type Parameter interface {
+	Name() string
+	Step() uint64
+	SetPriority(priority int)
+}
+
 // parameter is what tensors and tables have in common. A client has one for
 // each name, however often that is declared or found.
 type parameter struct {
@@ -140,6 +147,27 @@ func compare(there, declared *param.Spec) error {
 func show(setting any) string {
 	text, _ := json.Marshal(setting) // resolved numbers are finite
 	return strings.NewReplacer(`"`, "", ":", ": ", ",", ", ").Replace(string(text))
+}
+
+// Find returns a parameter that has been declared or loaded, of whatever kind
+// and type it is.
+func (c *Client) Find(ctx context.Context, name string) (Parameter, error) {
+	if err := c.ready(ctx); err != nil {
+		return nil, failed("find", name, err)
+	}
+	l, err := c.link.Find(ctx, name)
+	if err != nil {
+		return nil, failed("find", name, err)
+	}
+	p := c.parameterOf(l)
+	if p.spec.Kind == param.Table {
+		return &Table{p}, nil
+	}
+	return map[param.Type]Parameter{
+		param.Float32: &TensorOf[float32]{p}, param.Float64: &TensorOf[float64]{p},
+		param.Int32: &TensorOf[int32]{p}, param.Uint32: &TensorOf[uint32]{p},
+		param.Int64: &TensorOf[int64]{p}, param.Uint64: &TensorOf[uint64]{p},
+	}[p.spec.Type], nil
 }
 
 func (c *Client) find(ctx context.Context, name string, kind param.Kind, t param.Type) (_ *parameter, err error) {

@@ -26,14 +26,39 @@ type Partial struct {
 	FirstLane, Lanes int
 	// Weight is the total weight of the lanes' examples, added along the tree.
 	Weight float32
-	// RateScale multiplies the step's scheduled rate; 0 stands for 1. The
-	// partials of a step must agree on it.
+	// Rate, unless nil, takes the place of the step's scheduled rate. RateScale
+	// multiplies either; 0 stands for 1. The partials of a step must agree on them.
+	Rate      *float64
 	RateScale float64
 }
 
+func (p *Partial) place() step.Partial {
+	rate := param.NewRate(p.RateScale, false)
+	if p.Rate != nil && rate.Check() == nil {
+		rate = param.NewRate(rate.Given(*p.Rate), true)
+	}
+	return step.Partial{Step: p.Step, FirstLane: p.FirstLane, Lanes: p.Lanes, Weight: p.Weight, Rate: rate}
+}
+
+// A PushOption says more about a push of a whole step.
+type PushOption struct {
+	weight    float32
+	hasWeight bool
+	rate      param.Rate
+}
+
+// WithWeight gives a push a weight other than 1, for the reduction Mean.
+func WithWeight(weight float32) PushOption { return PushOption{weight: weight, hasWeight: true} }
+
+// WithRate names the step's rate, which may be 0, in place of the optimizer's LR
+// and Schedule. The workers of a synchronous step must agree on it, but for
+// those of weight 0. A rule that has no rate ignores it.
+func WithRate(rate float64) PushOption { return PushOption{rate: param.NewRate(rate, true)} }
+
 // A push is the arguments of any kind of push.
 type push struct {
-	partial   Partial
+	partial   step.Partial
+	options   []PushOption
 	isPartial bool
 	ids       []ID
 	values    []byte
@@ -74,9 +99,17 @@ func (s *openStep) recycle(l *grad.Load) {
 // place returns the partial that a push stands for now.
 func (s *openStep) place(in *push) step.Partial {
 	if in.isPartial {
-		return step.Partial(in.partial)
+		return in.partial
 	}
-	return s.gate.Whole()
+	at := s.gate.Whole()
+	for _, o := range in.options {
+		if o.hasWeight {
+			at.Weight = o.weight
+		} else if o != (PushOption{}) {
+			at.Rate = o.rate
+		}
+	}
+	return at
 }
 
 func (s *openStep) judge(at step.Partial) (step.Verdict, error) {
@@ -140,7 +173,7 @@ func (p *parameter) push(ctx context.Context, call *Call, in *push) *Call {
 		}
 		call.finish(0, err)
 	case verdict == step.Close:
-		p.link.Push(ctx, link.Push{Tree: tree, RateScale: at.RateScale, Dst: in.dst}, (*ending)(call))
+		p.link.Push(ctx, link.Push{Tree: tree, Rate: at.Rate, Dst: in.dst}, (*ending)(call))
 		// The held loads are recycled after this one, so that the next step's
 		// copies go to the memory that this step's have warmed.
 		if s.recycle(l); !call.refused {

@@ -71,6 +71,9 @@ func (c *Client) FindTable(ctx context.Context, name string) (*Table, error) {
 // Dim returns the number of values in a row.
 func (t *Table) Dim() int { return t.spec.Dim() }
 
+// Rows returns the bound on ids, or 0 if there is none.
+func (t *Table) Rows() uint64 { return uint64(t.spec.Bound()) }
+
 // Pull copies the row of each id into dst, in order. It never creates a row: an
 // id that has not been pushed gives its first values.
 func (t *Table) Pull(ctx context.Context, dst []float32, ids []ID) error {
@@ -83,18 +86,18 @@ func (t *Table) Lookup(ctx context.Context, dst []float32, ids []ID) error {
 	return t.pull(ctx, t.blocking("look up", pulling), link.Pull{Dst: param.Bytes(dst), IDs: ids, UnseenAsZero: true}).end()
 }
 
-// Push gives all of the client's lanes of a step, with weight 1. grads has a
-// row for each id; those of a repeated id are added in order, and each counts
-// as an occurrence.
-func (t *Table) Push(ctx context.Context, ids []ID, grads []float32) error {
-	return t.push(ctx, t.blocking("push", pushing), &push{ids: ids, values: param.Bytes(grads)}).end()
+// Push gives all of the client's lanes of a step, by default with weight 1.
+// grads has a row for each id; those of a repeated id are added in order, and
+// each counts as an occurrence.
+func (t *Table) Push(ctx context.Context, ids []ID, grads []float32, options ...PushOption) error {
+	return t.push(ctx, t.blocking("push", pushing), &push{ids: ids, values: param.Bytes(grads), options: options}).end()
 }
 
 // PushPartial adds some lanes' gradients to the open step; lanes without any
 // must still push. Repeats are added as in Push. counts says how often each id
 // occurred, and may be nil unless the optimizer has L2PerOccurrence.
 func (t *Table) PushPartial(ctx context.Context, p Partial, ids []ID, grads, counts []float32) error {
-	return t.push(ctx, t.blocking("push", pushing), &push{partial: p, isPartial: true, ids: ids, values: param.Bytes(grads), counts: counts}).end()
+	return t.push(ctx, t.blocking("push", pushing), &push{partial: p.place(), isPartial: true, ids: ids, values: param.Bytes(grads), counts: counts}).end()
 }
 
 // StartPull is Pull without the wait.
@@ -102,12 +105,17 @@ func (t *Table) StartPull(ctx context.Context, dst []float32, ids []ID) *Call {
 	return t.pull(ctx, t.started("pull", pulling), link.Pull{Dst: param.Bytes(dst), IDs: ids}).release()
 }
 
+// StartLookup is Lookup without the wait.
+func (t *Table) StartLookup(ctx context.Context, dst []float32, ids []ID) *Call {
+	return t.pull(ctx, t.started("look up", pulling), link.Pull{Dst: param.Bytes(dst), IDs: ids, UnseenAsZero: true}).release()
+}
+
 // StartPush is Push without the wait.
-func (t *Table) StartPush(ctx context.Context, ids []ID, grads []float32) *Call {
-	return t.push(ctx, t.started("push", pushing), &push{ids: ids, values: param.Bytes(grads)}).release()
+func (t *Table) StartPush(ctx context.Context, ids []ID, grads []float32, options ...PushOption) *Call {
+	return t.push(ctx, t.started("push", pushing), &push{ids: ids, values: param.Bytes(grads), options: options}).release()
 }
 
 // StartPushPartial is PushPartial without the wait.
 func (t *Table) StartPushPartial(ctx context.Context, p Partial, ids []ID, grads, counts []float32) *Call {
-	return t.push(ctx, t.started("push", pushing), &push{partial: p, isPartial: true, ids: ids, values: param.Bytes(grads), counts: counts}).release()
+	return t.push(ctx, t.started("push", pushing), &push{partial: p.place(), isPartial: true, ids: ids, values: param.Bytes(grads), counts: counts}).release()
 }

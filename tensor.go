@@ -78,22 +78,22 @@ func (t *TensorOf[T]) Pull(ctx context.Context, dst []T) error {
 	return t.pull(ctx, t.blocking("pull", pulling), link.Pull{Dst: param.Bytes(dst)}).end()
 }
 
-// Push gives all of the client's lanes of a step, with weight 1. Each row
-// counts as occurring once.
-func (t *TensorOf[T]) Push(ctx context.Context, grad []T) error {
-	return t.push(ctx, t.blocking("push", pushing), &push{values: param.Bytes(grad)}).end()
+// Push gives all of the client's lanes of a step, by default with weight 1.
+// Each row counts as occurring once.
+func (t *TensorOf[T]) Push(ctx context.Context, grad []T, options ...PushOption) error {
+	return t.push(ctx, t.blocking("push", pushing), &push{values: param.Bytes(grad), options: options}).end()
 }
 
 // PushPartial adds some lanes' gradient to the open step. counts says how often
 // each row occurred in them, and may be nil unless the optimizer has
 // L2PerOccurrence.
 func (t *TensorOf[T]) PushPartial(ctx context.Context, p Partial, grad []T, counts []float32) error {
-	return t.push(ctx, t.blocking("push", pushing), &push{partial: p, isPartial: true, values: param.Bytes(grad), counts: counts}).end()
+	return t.push(ctx, t.blocking("push", pushing), &push{partial: p.place(), isPartial: true, values: param.Bytes(grad), counts: counts}).end()
 }
 
 // PushPull is Push and then Pull, in one round trip. dst may be grad.
-func (t *TensorOf[T]) PushPull(ctx context.Context, dst, grad []T) error {
-	return t.push(ctx, t.blocking("push and pull", pushing), &push{values: param.Bytes(grad), dst: param.Bytes(dst), pulls: true}).end()
+func (t *TensorOf[T]) PushPull(ctx context.Context, dst, grad []T, options ...PushOption) error {
+	return t.push(ctx, t.blocking("push and pull", pushing), &push{values: param.Bytes(grad), dst: param.Bytes(dst), pulls: true, options: options}).end()
 }
 
 // Set replaces the tensor's values. It is not a step: it waits for no other
@@ -108,16 +108,21 @@ func (t *TensorOf[T]) StartPull(ctx context.Context, dst []T) *Call {
 }
 
 // StartPush is Push without the wait.
-func (t *TensorOf[T]) StartPush(ctx context.Context, grad []T) *Call {
-	return t.push(ctx, t.started("push", pushing), &push{values: param.Bytes(grad)}).release()
+func (t *TensorOf[T]) StartPush(ctx context.Context, grad []T, options ...PushOption) *Call {
+	return t.push(ctx, t.started("push", pushing), &push{values: param.Bytes(grad), options: options}).release()
 }
 
 // StartPushPartial is PushPartial without the wait.
 func (t *TensorOf[T]) StartPushPartial(ctx context.Context, p Partial, grad []T, counts []float32) *Call {
-	return t.push(ctx, t.started("push", pushing), &push{partial: p, isPartial: true, values: param.Bytes(grad), counts: counts}).release()
+	return t.push(ctx, t.started("push", pushing), &push{partial: p.place(), isPartial: true, values: param.Bytes(grad), counts: counts}).release()
+}
+
+// StartSet is Set without the wait.
+func (t *TensorOf[T]) StartSet(ctx context.Context, values []T) *Call {
+	return t.set(ctx, t.started("set", pushing), param.Bytes(values)).release()
 }
 
 // StartPushPull is PushPull without the wait.
-func (t *TensorOf[T]) StartPushPull(ctx context.Context, dst, grad []T) *Call {
-	return t.push(ctx, t.started("push and pull", pushing), &push{values: param.Bytes(grad), dst: param.Bytes(dst), pulls: true}).release()
+func (t *TensorOf[T]) StartPushPull(ctx context.Context, dst, grad []T, options ...PushOption) *Call {
+	return t.push(ctx, t.started("push and pull", pushing), &push{values: param.Bytes(grad), dst: param.Bytes(dst), pulls: true, options: options}).release()
 }

@@ -61,11 +61,12 @@ func huge(ctx context.Context, c *gradmesh.Client) error {
 	first := func(i int) float32 { return pattern(i, 22) }
 	grad := func(i int) float32 { return 1 + pattern(3*i, 20) }
 	buffer := make([]float32, *bytes/4)
+	push := func(ctx context.Context, g []float32) error { return w.Push(ctx, g) }
 	var seconds []any
 	for _, stage := range []struct {
 		call  func(context.Context, []float32) error
 		holds func(int) float32
-	}{{w.Set, first}, {w.Push, grad}, {w.Pull, grad}} {
+	}{{w.Set, first}, {push, grad}, {w.Pull, grad}} {
 		fill(buffer, stage.holds)
 		began := time.Now()
 		if err := stage.call(ctx, buffer); err != nil {

@@ -182,7 +182,7 @@ func (p *parameter) Pull(_ context.Context, pull link.Pull, done link.Done) {
 }
 
 func (p *parameter) Push(_ context.Context, push link.Push, done link.Done) {
-	err := p.part.Take(push.Tree, push.Mode, push.RateScale)
+	err := p.part.Take(push.Tree, push.Mode, push.Rate)
 	if err != nil {
 		err = link.Refusal{Cause: err}
 	} else if push.Dst != nil {

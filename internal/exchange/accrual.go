@@ -41,8 +41,8 @@ func newTensor(r *param.Record, copies *store.Store, average bool) (*tensor, err
 	return t, nil
 }
 
-func (t *tensor) take(tree *grad.Tree, rateScale float64) error {
-	if err := t.part.Take(tree, param.Update, rateScale); err != nil || t.average {
+func (t *tensor) take(tree *grad.Tree, rate param.Rate) error {
+	if err := t.part.Take(tree, param.Update, rate); err != nil || t.average {
 		return err
 	}
 	size := t.spec.Type.Size()
@@ -106,7 +106,7 @@ type table struct {
 	counts []float32 // nil unless the rule needs them
 }
 
-func (t *table) take(tree *grad.Tree, _ float64) error {
+func (t *table) take(tree *grad.Tree, _ param.Rate) error {
 	t.step.Of(t.form, tree, param.Whole, t.threads)
 	values := param.Numbers[float32](t.step.Values)
 	for i, id := range t.step.IDs {

@@ -27,17 +27,17 @@ type parameter struct {
 	// busy, unless nil, is closed once that call is over, and the pulls behind it.
 	busy chan struct{}
 
-	steps     int     // since the last exchange
-	weight    float64 // of those steps, in all
-	rateScale float64 // of the latest step
-	load      grad.Load
-	tree      grad.Tree
+	steps  int        // since the last exchange
+	weight float64    // of those steps, in all
+	rate   param.Rate // of the latest step
+	load   grad.Load
+	tree   grad.Tree
 }
 
 // An accrual is what a worker's steps have left for the next exchange.
 type accrual interface {
 	// take adds a step, or refuses it and changes nothing.
-	take(t *grad.Tree, rateScale float64) error
+	take(t *grad.Tree, rate param.Rate) error
 	// sum returns the gradients of the steps, in the accrual's own memory.
 	sum() (ids []uint64, values []byte, counts []float32)
 	reset()
@@ -143,11 +143,11 @@ func (p *parameter) Push(ctx context.Context, push link.Push, done link.Done) {
 		p.set(ctx, push, done)
 		return
 	}
-	if err := p.accrual.take(push.Tree, push.RateScale); err != nil {
+	if err := p.accrual.take(push.Tree, push.Rate); err != nil {
 		done.Finish(link.Refusal{Cause: err}, 0)
 		return
 	}
-	p.steps, p.weight, p.rateScale = p.steps+1, p.weight+float64(push.Tree.Weight), push.RateScale
+	p.steps, p.weight, p.rate = p.steps+1, p.weight+float64(push.Tree.Weight), push.Rate
 	switch {
 	case p.steps == p.options.Every:
 		p.send(ctx, push.Dst, done)
@@ -203,7 +203,7 @@ func (p *parameter) send(ctx context.Context, dst []byte, done link.Done) {
 // outgoing returns the push that stands for the steps since the last exchange.
 func (p *parameter) outgoing() (push link.Push, err error) {
 	o, weight := p.options, float32(p.weight/float64(max(1, p.steps)))
-	push = link.Push{Tree: &p.tree, RateScale: p.rateScale}
+	push = link.Push{Tree: &p.tree, Rate: p.rate}
 	if p.tensor != nil {
 		push.Dst = p.tensor.buffer
 	}
@@ -217,7 +217,7 @@ func (p *parameter) outgoing() (push link.Push, err error) {
 		if !o.InStep {
 			factor, weight = 1, float32(o.Workers)
 		}
-		push.Mode, push.RateScale = param.Move, 0
+		push.Mode, push.Rate = param.Move, param.Rate{}
 		if err = p.tensor.change(factor); err == nil {
 			err = p.load.Fill(p.form, nil, p.tensor.buffer, nil, true, false, o.Threads)
 		}
@@ -225,7 +225,7 @@ func (p *parameter) outgoing() (push link.Push, err error) {
 		ids, values, counts := p.accrual.sum()
 		err = p.load.Fill(p.form, ids, values, counts, false, false, o.Threads)
 	}
-	at := step.Partial{FirstLane: o.Lanes.First, Lanes: o.Lanes.Len(), Weight: weight, RateScale: push.RateScale}
+	at := step.Partial{FirstLane: o.Lanes.First, Lanes: o.Lanes.Len(), Weight: weight, Rate: push.Rate}
 	p.tree.Leaves = append(p.tree.Leaves[:0], step.Leaf[*grad.Load]{Partial: at, Load: &p.load})
 	p.tree.Join()
 	return push, err

@@ -1,7 +1,6 @@
 package hub
 
 import (
-	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -14,40 +13,40 @@ import (
 
 // A gathering is the partials of a step.
 type gathering struct {
-	leaves    []step.Leaf[*grad.Load] // in lane order
-	holdings  []*holding              // behind each leaf
-	mode      param.Mode
-	rateScale float64
-	weighty   bool // some leaf has weight, and so has set rateScale
-	tree      grad.Tree
+	leaves   []step.Leaf[*grad.Load] // in lane order
+	holdings []*holding              // behind each leaf
+	mode     param.Mode
+	rate     param.Rate
+	weighty  bool // some leaf has weight, and so has set rate
+	tree     grad.Tree
 }
 
 // add checks the partials of a push, which must be for the given lanes. With
 // keep they are copied; else the step must end while the frame lasts.
 func (g *gathering) add(u *unit, r *request, lanes step.Lanes, keep bool) error {
-	scale := cmp.Or(r.RateScale, 1)
+	if err := r.Rate.Check(); err != nil {
+		return err
+	}
 	// A worker that has nothing to say need not know the step's rate.
 	weighty := slices.ContainsFunc(r.conn.partials, func(p wire.Partial) bool { return p.Weight != 0 })
 	switch {
-	case !isScale(scale):
-		return fmt.Errorf("%w: rate scale is %v; want a finite number, 0 or more", param.ErrInvalid, scale)
 	case len(g.leaves) == 0:
-		g.mode, g.rateScale, g.weighty = r.Mode, scale, weighty
+		g.mode, g.rate, g.weighty = r.Mode, r.Rate, weighty
 	case r.Mode != g.mode:
 		return fmt.Errorf("%w: some workers send values to be averaged, and others gradients", param.ErrConflict)
-	case weighty && g.weighty && scale != g.rateScale:
-		return fmt.Errorf("%w: rate scale is %v, but another worker has %v", param.ErrConflict, scale, g.rateScale)
+	case weighty && g.weighty && r.Rate != g.rate:
+		return fmt.Errorf("%w: the rate is %v, but another worker has %v", param.ErrConflict, r.Rate, g.rate)
 	case weighty:
-		g.rateScale, g.weighty = scale, true
+		g.rate, g.weighty = r.Rate, true
 	case !g.weighty:
-		g.rateScale = max(g.rateScale, scale)
+		g.rate = g.rate.Max(r.Rate)
 	}
 	for i := range r.conn.partials {
 		p, bytes := &r.conn.partials[i], 0
 		switch {
 		case p.FirstLane < lanes.First || p.FirstLane >= lanes.End:
 			return fmt.Errorf("%w: lane %d is out of order, or not this worker's", param.ErrInvalid, p.FirstLane)
-		case !isScale(float64(p.Weight)):
+		case !(p.Weight >= 0 && p.Weight <= math.MaxFloat32):
 			return fmt.Errorf("%w: weight is %v; want a finite number, 0 or more", param.ErrInvalid, p.Weight)
 		case keep:
 			bytes = p.Size()
@@ -61,8 +60,6 @@ func (g *gathering) add(u *unit, r *request, lanes step.Lanes, keep bool) error 
 	}
 	return nil
 }
-
-func isScale(x float64) bool { return x >= 0 && x <= math.MaxFloat32 }
 
 // replace puts one leaf in the place of those [from, to).
 func (g *gathering) replace(u *unit, from, to int, p step.Partial, h *holding) {
@@ -102,7 +99,7 @@ func (g *gathering) merge(u *unit, settled step.Lanes) error {
 // take takes the step.
 func (g *gathering) take(u *unit) error {
 	g.tree.Within(g.leaves, step.Lanes{End: step.MaxLanes})
-	return u.part.Take(&g.tree, g.mode, g.rateScale)
+	return u.part.Take(&g.tree, g.mode, g.rate)
 }
 
 func (g *gathering) reset(u *unit) {

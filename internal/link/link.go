@@ -65,9 +65,9 @@ type Pull struct {
 type Push struct {
 	// Tree lasts only until Push returns, but the memory that its loads have
 	// borrowed from the program lasts until the push is done.
-	Tree      *grad.Tree
-	Mode      param.Mode
-	RateScale float64
+	Tree *grad.Tree
+	Mode param.Mode
+	Rate param.Rate
 	// Dst, unless nil, gets a tensor's values after the step. It may be the
 	// memory of the gradient.
 	Dst []byte

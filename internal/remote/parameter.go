@@ -103,7 +103,7 @@ func (p *parameter) Pull(ctx context.Context, pull link.Pull, done link.Done) {
 // Push implements link.Param.
 func (p *parameter) Push(ctx context.Context, push link.Push, done link.Done) {
 	c := p.newCall(true)
-	head := wire.Header{Op: wire.Push, Mode: push.Mode, RateScale: push.RateScale}
+	head := wire.Header{Op: wire.Push, Mode: push.Mode, Rate: push.Rate}
 	for unit := range p.units() {
 		p.request(c, unit, head)
 	}

@@ -3,7 +3,6 @@
 package step
 
 import (
-	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -20,11 +19,8 @@ type Partial struct {
 	Step             uint64
 	FirstLane, Lanes int
 	Weight           float32
-	RateScale        float64
+	Rate             param.Rate
 }
-
-// Scale returns the factor on the step's rate.
-func (p Partial) Scale() float64 { return cmp.Or(p.RateScale, 1) }
 
 func (p Partial) contains(q Partial) bool {
 	return p.FirstLane <= q.FirstLane && q.FirstLane+q.Lanes <= p.FirstLane+p.Lanes
@@ -81,8 +77,8 @@ func (g *Gate[T]) Judge(p Partial) (Verdict, error) {
 		case p.contains(h):
 		case h.contains(p):
 			return Drop, nil
-		case h.Scale() != p.Scale():
-			return Drop, fmt.Errorf("%w: rate scale is %v, but lane %d has %v", param.ErrConflict, p.Scale(), h.FirstLane, h.Scale())
+		case h.Rate != p.Rate:
+			return Drop, fmt.Errorf("%w: the rate is %v, but lane %d has %v", param.ErrConflict, p.Rate, h.FirstLane, h.Rate)
 		default:
 			covered += h.Lanes
 		}
@@ -106,10 +102,8 @@ func (g *Gate[T]) check(p Partial) error {
 		return fmt.Errorf("%w: weight is %v", param.ErrNonFinite, p.Weight)
 	case p.Weight < 0:
 		return fmt.Errorf("%w: weight is %v; want 0 or more", param.ErrInvalid, p.Weight)
-	case !(p.RateScale >= 0 && p.RateScale <= math.MaxFloat32):
-		return fmt.Errorf("%w: rate scale is %v; want a finite number, 0 or more", param.ErrInvalid, p.RateScale)
 	}
-	return nil
+	return p.Rate.Check()
 }
 
 // Hold keeps a partial that was judged Hold, in place of those it contains.

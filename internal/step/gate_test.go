@@ -91,19 +91,19 @@ func TestIllegalPartialsAreRefused(t *testing.T) {
 	g := NewGate(Lanes{End: 8}, 5, func(int) {})
 	g.Hold(Partial{Step: 5, FirstLane: 7, Lanes: 1}, 0)
 	for p, want := range map[Partial]error{
-		{Step: 5, Lanes: 0}:                               param.ErrInvalid,
-		{Step: 5, Lanes: 3}:                               param.ErrInvalid,
-		{Step: 5, Lanes: 16}:                              param.ErrInvalid,
-		{Step: 5, Lanes: 2, FirstLane: 1}:                 param.ErrInvalid,
-		{Step: 5, Lanes: 2, FirstLane: 8}:                 param.ErrInvalid,
-		{Step: 5, Lanes: 2, FirstLane: -2}:                param.ErrInvalid,
-		{Step: 4, Lanes: 1}:                               param.ErrStep,
-		{Step: 6, Lanes: 1}:                               param.ErrStep,
-		{Step: 5, Lanes: 1, Weight: -1}:                   param.ErrInvalid,
-		{Step: 5, Lanes: 1, Weight: float32(math.Inf(1))}: param.ErrNonFinite,
-		{Step: 5, Lanes: 1, RateScale: math.NaN()}:        param.ErrInvalid,
-		{Step: 5, Lanes: 1, RateScale: 0.5}:               param.ErrConflict,
-		{Step: 5, Lanes: 1, RateScale: 1}:                 nil,
+		{Step: 5, Lanes: 0}:                                         param.ErrInvalid,
+		{Step: 5, Lanes: 3}:                                         param.ErrInvalid,
+		{Step: 5, Lanes: 16}:                                        param.ErrInvalid,
+		{Step: 5, Lanes: 2, FirstLane: 1}:                           param.ErrInvalid,
+		{Step: 5, Lanes: 2, FirstLane: 8}:                           param.ErrInvalid,
+		{Step: 5, Lanes: 2, FirstLane: -2}:                          param.ErrInvalid,
+		{Step: 4, Lanes: 1}:                                         param.ErrStep,
+		{Step: 6, Lanes: 1}:                                         param.ErrStep,
+		{Step: 5, Lanes: 1, Weight: -1}:                             param.ErrInvalid,
+		{Step: 5, Lanes: 1, Weight: float32(math.Inf(1))}:           param.ErrNonFinite,
+		{Step: 5, Lanes: 1, Rate: param.NewRate(math.NaN(), false)}: param.ErrInvalid,
+		{Step: 5, Lanes: 1, Rate: param.NewRate(0.5, false)}:        param.ErrConflict,
+		{Step: 5, Lanes: 1, Rate: param.NewRate(1, false)}:          nil,
 	} {
 		if _, err := g.Judge(p); !errors.Is(err, want) {
 			t.Errorf("%+v: got error %v, want %v", p, err, want)

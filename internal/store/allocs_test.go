@@ -38,7 +38,7 @@ func TestSteadyStepsAllocateNothing(t *testing.T) {
 			sum.Of(p.Form(), tree, param.Whole, c.threads)
 			check(t, errors.Join(
 				tree.Leaves[0].Load.Fill(p.Form(), c.ids, param.Bytes(values), nil, true, true, c.threads),
-				p.Take(tree, param.Update, 0),
+				p.Take(tree, param.Update, param.Rate{}),
 				p.Pull(sum.Values, c.ids, false),
 			))
 		})

@@ -20,7 +20,7 @@ func BenchmarkBlocks(b *testing.B) {
 		for n := range blocks {
 			part := p.Part(n)
 			check(b, tree.Leaves[0].Load.Fill(part.Form(), nil, param.Bytes(values), nil, true, false, 1))
-			check(b, part.Take(tree, param.Update, 0))
+			check(b, part.Take(tree, param.Update, param.Rate{}))
 			check(b, part.Pull(dst, nil, false))
 		}
 	}
@@ -52,7 +52,7 @@ func BenchmarkRows(b *testing.B) {
 			return load.Fill(p.Form(), t.Leaves[0].Load.IDs, param.Bytes(values), nil, true, false, 1)
 		}},
 		{"sum", func(t *grad.Tree) error { sum.Of(p.Form(), t, param.Whole, 1); return nil }},
-		{"take", func(t *grad.Tree) error { return p.Take(t, param.Update, 0) }},
+		{"take", func(t *grad.Tree) error { return p.Take(t, param.Update, param.Rate{}) }},
 		{"pull", func(t *grad.Tree) error { return p.Pull(dst, t.Leaves[0].Load.IDs, false) }},
 	} {
 		b.Run(stage.name, func(b *testing.B) {

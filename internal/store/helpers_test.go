@@ -55,7 +55,7 @@ func treeOf[T param.Number](t testing.TB, f *grad.Form, ids []uint64, lanes ...[
 
 func push(t testing.TB, p *Part, ids []uint64, grads []float32) {
 	t.Helper()
-	check(t, p.Take(treeOf(t, p.Form(), ids, grads), param.Update, 0))
+	check(t, p.Take(treeOf(t, p.Form(), ids, grads), param.Update, param.Rate{}))
 }
 
 func pull(t *testing.T, p *Part, ids []uint64) []float32 {

@@ -20,7 +20,7 @@ func fill(t *testing.T, p *Part, batch int) ([]uint64, error) {
 	grads := slices.Repeat([]float32{1}, batch*p.param.spec.Dim())
 	for first := 0; ; first += batch {
 		ids := countFrom(nil, first, batch)
-		if err := p.Take(treeOf(t, p.Form(), ids, grads), param.Update, 0); err != nil {
+		if err := p.Take(treeOf(t, p.Form(), ids, grads), param.Update, param.Rate{}); err != nil {
 			return ids, err
 		}
 	}
@@ -41,7 +41,7 @@ func TestFullStoreRefusesOnlyNewRows(t *testing.T) {
 	}
 	mixed := slices.Concat(refused, []uint64{0})
 	grads := slices.Repeat([]float32{1}, 8*len(mixed))
-	wantError(t, "a known row among new ones", p.Take(treeOf(t, p.Form(), mixed, grads), param.Update, 0), param.ErrLimit)
+	wantError(t, "a known row among new ones", p.Take(treeOf(t, p.Form(), mixed, grads), param.Update, param.Rate{}), param.ErrLimit)
 	wantError(t, "write", p.Write(&param.Block{IDs: mixed, Arrays: [][]byte{param.Bytes(grads)}}), param.ErrLimit)
 	push(t, p, countFrom(nil, 0, len(mixed)), grads)
 	after, _, _ := s.Usage()

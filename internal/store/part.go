@@ -38,12 +38,12 @@ type body interface {
 
 // An order is a step to be taken.
 type order struct {
-	tree      *grad.Tree
-	form      *grad.Form // by which the tree is added up
-	mode      param.Mode
-	divisor   float32
-	step      uint64
-	rateScale float64
+	tree    *grad.Tree
+	form    *grad.Form // by which the tree is added up
+	mode    param.Mode
+	divisor float32
+	step    uint64
+	rate    param.Rate
 }
 
 // Form returns the form of the part's pushes and pulls.
@@ -53,10 +53,9 @@ func (p *Part) Form() *grad.Form { return p.form }
 func (p *Part) Version() uint64 { return p.version.Load() }
 
 // Take takes the step whose loads, filled in the part's form, are in the tree.
-// rateScale multiplies the scheduled rate, and 0 stands for 1.
-func (p *Part) Take(t *grad.Tree, mode param.Mode, rateScale float64) error {
-	o := order{tree: t, form: p.form, mode: mode, divisor: 1, rateScale: cmp.Or(rateScale, 1)}
-	if err := o.prepare(&p.param.spec); err != nil {
+func (p *Part) Take(t *grad.Tree, mode param.Mode, rate param.Rate) error {
+	o := order{tree: t, form: p.form, mode: mode, divisor: 1, rate: rate}
+	if err := cmp.Or(rate.Check(), o.prepare(&p.param.spec)); err != nil {
 		return err
 	}
 	if err := p.param.CheckRule(); err != nil && mode == param.Update {
@@ -83,8 +82,6 @@ func (o *order) prepare(spec *param.Spec) error {
 		return fmt.Errorf("%w: only a tensor can be set or averaged", param.ErrInvalid)
 	case o.mode == param.Move && spec.Type.IsInteger():
 		return fmt.Errorf("%w: a tensor of %s cannot be averaged", param.ErrInvalid, spec.Type)
-	case !(o.rateScale >= 0 && o.rateScale <= math.MaxFloat32):
-		return fmt.Errorf("%w: rate scale is %v; want a finite number, 0 or more", param.ErrInvalid, o.rateScale)
 	case o.mode == param.Set, o.mode == param.Update && spec.Optimizer.Rule == optim.Assign:
 		return nil // nothing is added or divided
 	}

@@ -25,7 +25,7 @@ func stepOnce[T param.Number](t *testing.T, c optim.Config, reduce param.Reduce,
 	spec := tensorSpec(param.TypeOf[T](), c, 1)
 	spec.Init, spec.Reduce = param.Init{Kind: param.Constant, Value: 10}, reduce
 	p := build(t, New(Options{}), spec, nil).Part(0)
-	check(t, p.Take(treeOf(t, p.Form(), nil, slices.Collect(slices.Chunk(lanes, 1))...), mode, 0))
+	check(t, p.Take(treeOf(t, p.Form(), nil, slices.Collect(slices.Chunk(lanes, 1))...), mode, param.Rate{}))
 	if got := valuesOf[T](t, p)[0]; got != want || (p.Version() == 0) != (mode == param.Set) {
 		t.Errorf("%s, %s, mode %d: got %v at version %d, want %v", spec.Type, c.Rule, mode, got, p.Version(), want)
 	}
@@ -55,7 +55,7 @@ func TestMoveAndSetLeaveTheStateAlone(t *testing.T) {
 	push(t, p, nil, []float32{1, 2})
 	before := contents(t, p, 0, 2, nil)
 	for _, mode := range []param.Mode{param.Move, param.Set} {
-		check(t, p.Take(treeOf(t, p.Form(), nil, []float32{5, 6}), mode, 0))
+		check(t, p.Take(treeOf(t, p.Form(), nil, []float32{5, 6}), mode, param.Rate{}))
 	}
 	before.Arrays[0] = param.Bytes([]float32{5, 6})
 	if !sameContents(before, contents(t, p, 0, 2, nil)) {
@@ -66,7 +66,7 @@ func TestMoveAndSetLeaveTheStateAlone(t *testing.T) {
 func TestAssignedRowsTakeTheLastPush(t *testing.T) {
 	p, _ := declare(t, 0, 1, optim.Config{Rule: optim.Assign})
 	push(t, p, []uint64{9}, []float32{9})
-	check(t, p.Take(treeOf(t, p.Form(), []uint64{1, 2, 1}, []float32{1, 2, 3}, []float32{4, 5, 6}), param.Update, 0))
+	check(t, p.Take(treeOf(t, p.Form(), []uint64{1, 2, 1}, []float32{1, 2, 3}, []float32{4, 5, 6}), param.Update, param.Rate{}))
 	if got := pull(t, p, []uint64{1, 2, 9}); !slices.Equal(got, []float32{6, 5, 9}) {
 		t.Errorf("got %v", got)
 	}
@@ -81,7 +81,7 @@ func TestRefusalsChangeNothing(t *testing.T) {
 	ints := build(t, s, tensorSpec(param.Int32, optim.Config{Rule: optim.Add}, 1), nil).Part(0)
 	one, two, nan := param.Bytes([]float32{1}), param.Bytes([]float32{1, 1}), param.Bytes([]float32{float32(math.NaN())})
 	take := func(p *Part, ids []uint64, mode param.Mode, rateScale float64, values ...float32) error {
-		return p.Take(treeOf(t, p.Form(), ids, values, values), mode, rateScale)
+		return p.Take(treeOf(t, p.Form(), ids, values, values), mode, param.NewRate(rateScale, false))
 	}
 	rows := func(ids []uint64, arrays ...[]byte) *param.Block { return &param.Block{IDs: ids, Arrays: arrays} }
 	values := func(from, to int, arrays ...[]byte) *param.Block {
@@ -133,7 +133,7 @@ func TestFreeWaitsForCallsAndRefusesLaterOnes(t *testing.T) {
 		defer release()
 		var running, ended sync.WaitGroup
 		for name, call := range map[string]func() error{
-			"take":  func() error { return part.Take(tree, param.Update, 0) },
+			"take":  func() error { return part.Take(tree, param.Update, param.Rate{}) },
 			"pull":  func() error { return part.Pull(dst, ids, false) },
 			"write": func() error { return part.Write(&param.Block{Arrays: [][]byte{nil}}) },
 		} {

@@ -76,7 +76,7 @@ func testBlocks[T param.Number](t *testing.T, c optim.Config, init param.Init, s
 		train := func(p *Part, from, to int) {
 			for _, rateScale := range []float64{0, 0.5} {
 				tree := treeOf(t, p.Form(), nil, lanes[0][from:to], lanes[1][from:to], lanes[2][from:to])
-				check(t, p.Take(tree, param.Update, rateScale))
+				check(t, p.Take(tree, param.Update, param.NewRate(rateScale, false)))
 			}
 		}
 		whole := build(t, New(Options{Threads: 3}), spec, nil).Part(0)
@@ -122,7 +122,7 @@ func TestSharesHaveTheBitsOfTheWholeTable(t *testing.T) {
 				ids[i] = r.Uint64N(rows)
 			}
 			tree := treeOf(t, whole.Form(), ids, noise[float32](r, len(ids)*dim), noise[float32](r, len(ids)*dim))
-			check(t, whole.Take(tree, param.Update, 0))
+			check(t, whole.Take(tree, param.Update, param.Rate{}))
 			trees = append(trees, tree)
 		}
 		for _, servers := range serverCounts {
@@ -135,7 +135,7 @@ func TestSharesHaveTheBitsOfTheWholeTable(t *testing.T) {
 					sent := treeOf[float32](t, part.Form(), nil, nil)
 					check(t, sent.Leaves[0].Load.Fill(part.Form(), sum.IDs, sum.Values, sum.Counts, false, false, 1))
 					sent.Weight = tree.Weight
-					check(t, part.Take(sent, param.Update, 0))
+					check(t, part.Take(sent, param.Update, param.Rate{}))
 				}
 				ids := idsIn(share, countFrom(nil, 0, rows))
 				if !sameContents(contents(t, part, 0, 0, ids), contents(t, whole, 0, 0, ids)) {

@@ -210,7 +210,7 @@ func (t *table) take(o order) (err error) {
 	}
 	if err == nil && !t.frozen {
 		t.order = o
-		t.rule.Tick(&t.tick, o.step, o.rateScale)
+		t.rule.TickAt(&t.tick, o.step, o.rate)
 		parallel.For(t.threads, pieces, apply)
 		if t.replays {
 			if t.history.Add(&t.tick); t.history.Size() >= t.settleEvery {

@@ -196,7 +196,7 @@ func (t *tensor[T]) take(o order) error {
 		copyBytes(t.values(), grad.Last(o.tree), t.threads)
 	case !t.spec.Optimizer.Frozen:
 		t.order = o
-		t.ruleFor(o.mode).Tick(&t.tick, o.step, o.rateScale)
+		t.ruleFor(o.mode).TickAt(&t.tick, o.step, o.rate)
 		parallel.For(t.threads, pieces(t.to-t.from, t.piece), t.applyPiece)
 		t.order = order{}
 	}

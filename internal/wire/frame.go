@@ -90,9 +90,9 @@ type Header struct {
 	// Seq numbers a client's pushes to a parameter, from 1. A pull names the
 	// push that it follows. An answer has here the nanoseconds that its request
 	// waited for other workers.
-	Seq       uint64
-	Priority  int64
-	RateScale float64
+	Seq      uint64
+	Priority int64
+	Rate     param.Rate
 }
 
 // HeaderBytes is the size of an encoded Header.
@@ -102,9 +102,13 @@ var le = binary.LittleEndian
 
 // Append encodes the header.
 func (h *Header) Append(b []byte) []byte {
+	rate, outright := h.Rate.Parts()
 	b = append(le.AppendUint32(b, uint32(h.Length)), byte(h.Op), byte(h.Flags), byte(h.Mode), 0)
+	if outright {
+		b[len(b)-1] = 1
+	}
 	b = le.AppendUint32(le.AppendUint32(le.AppendUint64(b, h.ID), h.Param), h.Block)
-	return le.AppendUint64(le.AppendUint64(le.AppendUint64(b, h.Seq), uint64(h.Priority)), math.Float64bits(h.RateScale))
+	return le.AppendUint64(le.AppendUint64(le.AppendUint64(b, h.Seq), uint64(h.Priority)), math.Float64bits(rate))
 }
 
 // decode sets h from HeaderBytes bytes.
@@ -112,10 +116,11 @@ func (h *Header) decode(b []byte) error {
 	*h = Header{
 		Length: int(le.Uint32(b)), Op: Op(b[4]), Flags: Flags(b[5]), Mode: param.Mode(b[6]),
 		ID: le.Uint64(b[8:]), Param: le.Uint32(b[16:]), Block: le.Uint32(b[20:]),
-		Seq: le.Uint64(b[24:]), Priority: int64(le.Uint64(b[32:])), RateScale: math.Float64frombits(le.Uint64(b[40:])),
+		Seq: le.Uint64(b[24:]), Priority: int64(le.Uint64(b[32:])),
+		Rate: param.NewRate(math.Float64frombits(le.Uint64(b[40:])), b[7] == 1),
 	}
 	switch limit := h.Op.payloadLimit(); {
-	case limit < 0 || h.Flags&^allFlags != 0 || h.Mode > param.Set || b[7] != 0:
+	case limit < 0 || h.Flags&^allFlags != 0 || h.Mode > param.Set || b[7] > 1:
 		return fmt.Errorf("%w: the bytes %x do not start a frame", param.ErrProtocol, b[:8])
 	case h.Length > limit:
 		return fmt.Errorf("%w: a frame of %d bytes; the most is %d", param.ErrLimit, h.Length, limit)

@@ -39,8 +39,8 @@ func encodeFrame(h Header, p *Payload) []byte {
 func TestAFrameHasTheseBytes(t *testing.T) {
 	var p Payload
 	p.AddPartial(&Partial{FirstLane: 4, Weight: 1, IDs: []uint64{9}, Values: param.Bytes([]float32{2})})
-	got := encodeFrame(Header{Op: Push, Flags: WantValues, Mode: param.Move, ID: 3, Param: 5, Block: 6, Seq: 7, Priority: -1, RateScale: 2}, &p)
-	const want = "30000000" + "0a010100" + "0300000000000000" + "0500000006000000" + "0700000000000000" + "ffffffffffffffff" + "0000000000000040" +
+	got := encodeFrame(Header{Op: Push, Flags: WantValues, Mode: param.Move, ID: 3, Param: 5, Block: 6, Seq: 7, Priority: -1, Rate: param.NewRate(2, true)}, &p)
+	const want = "30000000" + "0a010101" + "0300000000000000" + "0500000006000000" + "0700000000000000" + "ffffffffffffffff" + "0000000000000040" +
 		"040000000000803f" + "0800000000000000" + "0900000000000000" + "0400000000000000" + "0000004000000000" + "0000000000000000"
 	if fmt.Sprintf("%x", got) != want {
 		t.Errorf("got  %x\nwant %s", got, want)
