@@ -56,6 +56,8 @@ type Header struct {
 	delimiter byte
 	doubled   bool // it takes two of the delimiter to end a cell
 	quotes    bool
+	// quotesUnknown is true of TSV whose first lines do not show whether quotes are text.
+	quotesUnknown bool
 }
 
 // Positional reports whether the columns are known only by their places.

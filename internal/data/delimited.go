@@ -19,6 +19,7 @@ func (b *Block) splitDelimited() {
 	h, text, line := b.Header, b.text, b.line
 	has := func(c byte) bool { return c != h.delimiter && bytes.IndexByte(text, c) >= 0 }
 	quoted, padded := h.quotes && has('"'), has(' ') || has('\t') || has('\r') || has(0xa0)
+	enclosed := h.quotesUnknown && has('"')
 	for pos := 0; pos < len(text); {
 		first, lines := len(b.cells), 1
 		end := pos + bytes.IndexByte(text[pos:], '\n')
@@ -38,6 +39,11 @@ func (b *Block) splitDelimited() {
 				cells[i] = trim(text, c)
 			}
 		}
+		if enclosed {
+			for i, c := range cells {
+				cells[i] = unenclose(text, c)
+			}
+		}
 		if end-pos > maxRecordBytes {
 			err = errTooLong
 		}
@@ -51,6 +57,16 @@ func (b *Block) splitDelimited() {
 		}
 		pos, line = end+1, line+int64(lines)
 	}
+}
+
+// unenclose unquotes a cell that pandas or a spreadsheet would have quoted just so, for a
+// quote or a comma in it. The first such cell may lie anywhere in a file.
+func unenclose(text []byte, s span) span {
+	cell := text[s.start:s.end]
+	if len(cell) < 3 || cell[0] != '"' || closingQuote(cell, 1) != len(cell)-1 || !bytes.ContainsAny(cell[1:len(cell)-1], `",`) {
+		return s
+	}
+	return trim(text, span{s.start + 1, s.start + 1 + uint32(unquote(cell[1:len(cell)-1]))})
 }
 
 // splitPlain appends the cells of text[start:end]. It reads up to maskBytes past end.
@@ -175,7 +191,7 @@ func (b *Block) checkDelimited() {
 		case empty:
 			continue
 		default:
-			r.Err = h.ragged(r.Len())
+			r.Err = h.ragged(r)
 		}
 		if h.Format.Decimal == "," {
 			for j := range r.cells {
@@ -202,12 +218,18 @@ func (h *Header) isRepeatedBy(r *Row) bool {
 	return len(h.Columns) > 1
 }
 
-func (h *Header) ragged(cells int) error {
-	if cells < len(h.Columns) {
-		return fmt.Errorf("%s: the row ends before it, with %d of %d cells", h.describe(cells), cells, len(h.Columns))
+func (h *Header) ragged(r *Row) error {
+	cells, advice := r.Len(), ""
+	for i := range cells {
+		if h.quotesUnknown && bytes.Count(r.Cell(i), []byte(`"`))%2 == 1 {
+			advice = " (if quotes enclose tabs and line breaks here, set quotes: true in the job's format)"
+		}
 	}
-	return fmt.Errorf("%s: the row has %d cells and the file only %d columns; is there a delimiter inside a cell?",
-		h.describe(len(h.Columns)), cells, len(h.Columns))
+	if cells < len(h.Columns) {
+		return fmt.Errorf("%s: the row ends before it, with %d of %d cells%s", h.describe(cells), cells, len(h.Columns), advice)
+	}
+	return fmt.Errorf("%s: the row has %d cells and the file only %d columns; is there a delimiter inside a cell?%s",
+		h.describe(len(h.Columns)), cells, len(h.Columns), advice)
 }
 
 // decimalMark returns the place of mark in a number such as -12,5 or 1,5e-3, or -1 for any other cell.

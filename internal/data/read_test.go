@@ -125,6 +125,16 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		{name: "joined files", text: plain + "\ufeff" + plain, format: Format{Header: new(true)}, want: clean + " / 5:1|x / 6:0|z"},
 		{name: "quoting", text: "y,a\n1,\"x,\"\"\r\nw\"\n0,5\" disk\n", want: "y|a / 2:1|x,\"\nw / 4:0|5\" disk"},
 		{name: "TSV has no quoting", text: "y\ta\n1\t\"x, w\n0\tz\"\n", want: "y|a / 2:1|\"x, w / 3:0|z\""},
+		{name: "TSV from a spreadsheet", text: "y\ta\n1\t\"x, w\"\n0\t\"z\"\n", want: "y|a / 2:1|x, w / 3:0|\"z\""},
+		{name: "TSV with quoted breaks", text: "y\ta\n1\t\"x\nw\"\n0\t\"z\tv\"\n", want: "y|a / 2:1|x\nw / 4:0|z\tv"},
+		{
+			name: "TSV whose first quote comes late",
+			text: "y\ta\n1\tx\n" + strings.Repeat("\n", headLines) + "0\t\"5\"\" disk\"\n1\t\"a\" or \"b\"\n0\t\"x\ty\"\n",
+			want: `y|a / 2:1|x / 203:0|5" disk / 204:1|"a" or "b" / 205!column 3: the row has 3 cells and the file only 2 columns; ` +
+				"is there a delimiter inside a cell? (if quotes enclose tabs and line breaks here, set quotes: true in the job's format)",
+		},
+		{name: "TSV whose quotes are text", text: "y\ta\n1\t\"x, w\"\n0\t5\" disk\n", want: `y|a / 2:1|"x, w" / 3:0|5" disk`},
+		{name: "TSV with quotes off", text: "y\ta\n1\t\"x, w\"\n", format: Format{Quotes: new(false)}, want: "y|a / 2:1|\"x, w\""},
 		{name: "quotes off", text: "y,a\n1,\"x\n", format: Format{Quotes: new(false)}, want: "y|a / 2:1|\"x"},
 		{name: "decimal commas", text: "y;a\n1;-2,5\n0;1,234\n", want: "y|a / 2:1|-2.5 / 3:0|1.234"},
 		{name: "ambiguous commas", text: "y;a\n1;2,500\n0;1,234\n", want: "y|a / 2:1|2,500 / 3:0|1,234"},

@@ -83,9 +83,10 @@ func (h *Header) chooseDelimiter(head []byte) (rows []Row, width int, err error)
 		candidates = []byte{d}
 	}
 	best := -1
+	possible, sure := quotedAsCSV(head)
 	for _, d := range candidates {
 		trial := Header{Path: h.Path, delimiter: d, quotes: h.Format.Name == CSV || h.Format.Name == "" && d != '\t' || startsQuoted(head)}
-		if trial.quotes = trial.quotes || d == '\t' && doublesQuotes(head); h.Format.Quotes != nil {
+		if trial.quotes = trial.quotes || d == '\t' && sure; h.Format.Quotes != nil {
 			trial.quotes = *h.Format.Quotes
 		}
 		if trial.doubled = d == ':' && h.Format.Delimiter != ":"; trial.doubled {
@@ -113,6 +114,7 @@ func (h *Header) chooseDelimiter(head []byte) (rows []Row, width int, err error)
 	f.Name, f.Delimiter = CSV, string(h.delimiter)
 	if h.delimiter == '\t' {
 		f.Name, f.Delimiter = TSV, ""
+		h.quotesUnknown = possible && !h.quotes && f.Quotes == nil
 	}
 	if h.doubled {
 		f.Delimiter = doubleColon
@@ -141,20 +143,36 @@ func startsQuoted(head []byte) bool {
 	return true
 }
 
-// doublesQuotes is true of TSV that is quoted as CSV is, as pandas and spreadsheets
-// write text: every quote is in a quoted cell, and some are doubled there.
-func doublesQuotes(head []byte) (doubled bool) {
-	for {
-		start := bytes.IndexByte(head, '"')
+// quotedAsCSV looks at TSV for quoting as pandas and spreadsheets write it. That is possible if
+// every quote is in a quoted cell. It is sure if one of those has a doubled quote, or a tab
+// or a line break without whose quoting the lines would differ in width.
+func quotedAsCSV(head []byte) (possible, sure bool) {
+	var doubled, broken bool
+	for rest := head; ; {
+		start := bytes.IndexByte(rest, '"')
 		if start < 0 {
-			return doubled
+			break
 		}
-		end := closingQuote(head, start+1)
-		if start > 0 && head[start-1] != '\t' && head[start-1] != '\n' || end < 0 || end+1 < len(head) && (!isSpace(head[end+1]) || head[end+1] == ' ') {
-			return false
+		if start > 0 && rest[start-1] != '\t' && rest[start-1] != '\n' {
+			return false, false
 		}
-		doubled, head = doubled || bytes.IndexByte(head[start+1:end], '"') >= 0, head[end+1:]
+		end := closingQuote(rest, start+1)
+		if end < 0 { // the head may end within a cell
+			break
+		}
+		if !isSpace(rest[end+1]) || rest[end+1] == ' ' {
+			return false, false
+		}
+		inside := rest[start+1 : end]
+		doubled, broken, rest = doubled || bytes.Contains(inside, []byte(`"`)), broken || bytes.ContainsAny(inside, "\t\n"), rest[end+1:]
 	}
+	widths := map[int]bool{}
+	for line := range bytes.Lines(head) {
+		if len(bytes.TrimSpace(line)) > 0 {
+			widths[bytes.Count(line, []byte{'\t'})] = true
+		}
+	}
+	return true, doubled || broken && len(widths) > 1
 }
 
 // commonWidth returns the commonest number of cells, the greater on a tie, and how many rows have it.
