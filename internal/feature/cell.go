@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"regexp"
 	"strconv"
 	"unicode/utf8"
 
@@ -233,7 +234,7 @@ func canonicalWord(cell []byte) []byte {
 	return cell
 }
 
-// isOdd is true of infinities, decimal commas and digits in groups of three.
+// isOdd is true of infinities, decimal commas and digits in groups.
 func isOdd(cell []byte) bool {
 	if cell[0] == '+' || cell[0] == '-' {
 		cell = cell[1:]
@@ -256,11 +257,14 @@ func isOdd(cell []byte) bool {
 		case n == 3 && digits <= 3 && (mark == group || group == 0 && bytes.ContainsRune(groupMarks, mark)):
 			group = mark
 		default:
-			return false
+			return mark == ',' && n == 2 && lakhs.Match(cell)
 		}
 	}
 	return group != 0 && group != '.' // 192.168.100.200 is an address
 }
+
+// lakhs matches digits that are grouped as in India.
+var lakhs = regexp.MustCompile(`^\d\d?(,\d\d)+,\d{3}(\.\d+)?$`)
 
 var groupMarks = []byte(",.' \u00a0\u202f")
 

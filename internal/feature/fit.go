@@ -165,7 +165,7 @@ func (c *sampledColumn) fit(column Column, bad []bool, targets []float64, inferr
 	} else {
 		distinct = c.countDistinct(bad)
 		description = fmt.Sprintf("%d values", distinct)
-		doubt = c.doubtOrdered(bad, filled, distinct)
+		doubt = c.doubtCategorical(bad, filled, distinct)
 	}
 	switch {
 	case filled == 0:

@@ -47,15 +47,35 @@ func (s *Sample) settleGroup() error {
 	if spec.Task == Ranking && spec.Group == "" && s.compared == InGroups {
 		return errNeedsGroup
 	}
+	if spec.Task == Multiclass && spec.Group != "" {
+		return data.SettingErrorf("the labels in column %q are classes, which have no order to rank a group by; "+
+			"write grades as numbers, or leave out --group", spec.Label)
+	}
 	for row, grouped := range s.grouped {
 		s.bad[row] = s.bad[row] || spec.Group != "" && !grouped
 	}
 	return nil
 }
 
+// truthAsNumber gives 1 for true and 0 for false, and leaves any other value.
+func truthAsNumber(v value) value {
+	switch v {
+	case parse(trueWord):
+		return value{whole, 1}
+	case parse(falseWord):
+		return value{whole, 0}
+	}
+	return v
+}
+
 // rankingLabel reads the label of a ranking task.
 func rankingLabel(cell []byte, paired bool) (float32, error) {
 	label, err := parseFloat32(cell)
+	if err != nil {
+		if v := truthAsNumber(parse(cell)); v.isNumber() {
+			return float32(v.number()), nil
+		}
+	}
 	if err == nil && paired && (label < 0 || label > 1) {
 		err = fmt.Errorf("a pair has the label %.40s; want 1 if its first item is better, 0 if its second is, or a share between", cell)
 	}

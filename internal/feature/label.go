@@ -213,6 +213,9 @@ func (s *Sample) encodeLabels() []float64 {
 	}
 	labels := make([]float64, len(s.label))
 	for row, v := range s.label {
+		if s.spec.Task == Ranking {
+			v = truthAsNumber(v)
+		}
 		class, ok := index[v]
 		if labels[row] = float64(class); s.spec.Task.hasAmounts() {
 			if ok = v.isNumber() && math.Abs(v.number()) <= math.MaxFloat32; ok {

@@ -19,6 +19,7 @@ const (
 var (
 	errOpenList   = errors.New("the list has no closing bracket; was it cut short?")
 	errNestedList = errors.New("the list holds lists; want a flat one")
+	errNoList     = errors.New("text follows a closing quote, as in a JSON object; want a list")
 	errElided     = errors.New(`the list has "..." in place of its middle, as NumPy prints long arrays; save it with tolist()`)
 )
 
@@ -39,6 +40,7 @@ func newList(cell []byte, separator string) (itemList, error) {
 	if len(cell) <= longestMarker && parse(cell).class == missing {
 		return itemList{}, nil
 	}
+	cell = withoutConstructor(cell)
 	i := strings.IndexByte(openers, cell[0])
 	switch {
 	case i < 0:
@@ -51,6 +53,22 @@ func newList(cell []byte, separator string) (itemList, error) {
 		return l, errOpenList
 	}
 	return l, nil
+}
+
+// withoutConstructor leaves the brackets of a list that Python or R printed as a call.
+func withoutConstructor(cell []byte) []byte {
+	if cell[len(cell)-1] != ')' {
+		return cell
+	}
+	switch name, arguments, _ := bytes.Cut(cell, []byte("(")); string(name) {
+	case "c", "set":
+		return cell[len(name):]
+	case "array", "tensor": // the list may be followed by its type
+		if end := bytes.LastIndexByte(arguments, ']'); end > 0 && arguments[0] == '[' {
+			return arguments[:end+1]
+		}
+	}
+	return cell
 }
 
 func (l *itemList) separates(c byte) bool {
@@ -75,7 +93,9 @@ func (l *itemList) next() (item []byte, quoted bool, err error) {
 		return nil, false, nil
 	}
 	if end := quotedEnd(rest); end > 0 && (end == len(rest) || l.bracketed || l.separates(rest[end])) {
-		l.rest = rest[end:]
+		if l.rest = rest[end:]; len(l.rest) > 0 && !isBlank(l.rest[0]) && !l.separates(l.rest[0]) {
+			return nil, false, errNoList
+		}
 		return unescape(rest[:end]), true, nil
 	}
 	end := 1

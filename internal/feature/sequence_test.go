@@ -16,6 +16,7 @@ func TestListsOfIntegersInEverySpelling(t *testing.T) {
 		{"", "%d", " ", ""}, {"", "%d", ",", ""}, {"", "%d", ", ", ""}, {"", "%d", "|", "|"}, {"", "%d", " ; ", ""},
 		{"[", "%d", ", ", "]"}, {"[ ", "%d", "\n  ", "]"}, {"(", "%d", ", ", ",)"}, {"{", "%d", ",", "}"},
 		{"[", "'%d'", ", ", "]"}, {"[", `"%d"`, ",", "]"}, {"[", "%d.0", ", nan, ", ", None]"}, {"[", "np.int64(%d)", ", ", "]"},
+		{"array([", "%d", ",\n   ", "], dtype=uint64)"}, {"tensor([", "%d", ", ", "])"}, {"c(", "%d", ", ", ")"},
 	}
 	rapid.Check(t, func(t *rapid.T) {
 		want := rapid.SliceOf(rapid.Uint64()).Draw(t, "ids")
@@ -55,6 +56,8 @@ func TestListsOfWords(t *testing.T) {
 		{",", "(500) Days, Up", []string{"(500) Days", "Up"}},
 		{"^", "a b^c", []string{"a b", "c"}},
 		{",", "NA", nil},
+		{",", "set()", nil},
+		{",", "Heat(1995)", []string{"Heat(1995)"}},
 	} {
 		var want []uint64
 		for _, item := range c.want {
@@ -75,6 +78,7 @@ func TestBadListsAreRefusedEvenPastTheCut(t *testing.T) {
 	for cell, want := range map[string]string{
 		"1 2 x3": `"x3" is not an id`, "1 2 -1": `"-1" is not an id`, "1 2 1.5": "not an id", "1 2 18446744073709551616": "not an id",
 		"[1, 2, 3": "no closing bracket", "[[1], [2]]": "holds lists", "[1 2 ... 9]": "NumPy", "1 2 \xe9": "not UTF-8",
+		`{"1": 2}`: "JSON object",
 	} {
 		if _, _, err := ids(Column{Kind: Sequence, MaxLength: 1, Keep: KeepFirst}, cell); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: %v, want %s", cell, err, want)
@@ -140,6 +144,15 @@ func TestTextAndListsAreInferredOnlyWherePlain(t *testing.T) {
 		{"telephone numbers", fill("33 6 1%d 2%d 3%d 44", 9, 9, 9), "", Column{Kind: Categorical}, ""},
 		{"intervals", fill("(0, %d]", 9), "", Column{Kind: Categorical}, ""},
 		{"vectors", bracket(join("0.%d", ", ", 2, 2, 9)), "", Column{Kind: Categorical}, ""},
+		{"closed intervals", fill("[0, %d]", 9), "", Column{Kind: Categorical}, ""},
+		{"debits", fill("(%d)", 99), "", Column{Kind: Categorical}, ""},
+		{"JSON objects", fill(`{"a": %d, "b": "x"}`, 9), "", Column{Kind: Categorical}, ""},
+		{"notes in brackets", bracket(join("w%d", " ", 1, 3, 3)), "", Column{Kind: Categorical}, ""},
+		{"Spark's words", bracket(join("w%d", ", ", 0, 5, 9)), "", Column{Kind: Sequence, Words: true, Separator: ","}, ""},
+		{"very short lists", join("%d", ",", 1, 3, 999), "", Column{Kind: Categorical}, "--sequence"},
+		{"lakhs", func() string { return join("1%d", ",", 1, 4, 9)() + ",500" }, "", Column{Kind: Numeric}, ""},
+		{"units", fill("%d.%d kg", 20, 9), "", Column{Kind: Categorical}, "amounts"},
+		{"printed minus signs", fill("−%d.%d", 20, 9), "", Column{Kind: Categorical}, "amounts"},
 		{"SKUs", join("B%d", " ", 0, 5, 99), Sequence, Column{Kind: Sequence, Words: true, Separator: " "}, ""},
 		{"genres", join("Film, Noir %d", "|", 1, 2, 9), Sequence, Column{Kind: Sequence, Words: true, Separator: "|"}, ""},
 		{"single ids", fill("%d", 9), Sequence, Column{Kind: Sequence}, ""},

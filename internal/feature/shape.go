@@ -22,6 +22,7 @@ type traits uint16
 
 const (
 	isSentence traits = 1 << iota
+	isAmount          // a number with a unit, or with a sign that is not ASCII's
 	hasIntegers
 	hasWords
 	hasOthers // fractions, or a fault
@@ -29,6 +30,8 @@ const (
 	hasBrackets
 	hasBlanks
 	hasSeparator // and a bit for each further one of listSeparators
+
+	hasComma = hasSeparator << (len(listSeparators) - 1)
 )
 
 func (s shape) is(t traits) bool { return s.traits&t != 0 }
@@ -53,6 +56,15 @@ func (s *shape) measureText(cell []byte) {
 	}
 	if words += characters / 2; words >= 4 && words > 2*numbers {
 		s.traits |= isSentence
+	}
+}
+
+// measureAmount finds a number with decimals or thousands marks, between a few other characters.
+func (s *shape) measureAmount(cell []byte) {
+	const mostOthers = 8 // bytes
+	number := bytes.TrimFunc(cell, func(r rune) bool { return r < '0' || r > '9' })
+	if class := parse(number).class; (class == fraction || class == odd) && len(number) < len(cell) && len(cell)-len(number) <= mostOthers {
+		s.traits |= isAmount
 	}
 }
 
@@ -106,6 +118,9 @@ func (c *sampledColumn) putShape(slot int, cell []byte, kind Kind) {
 	if kind != Sequence {
 		s.measureText(cell)
 	}
+	if kind == "" {
+		s.measureAmount(cell)
+	}
 	if kind != Text {
 		s.measureList(cell)
 	}
@@ -141,29 +156,53 @@ func (c *sampledColumn) countWith(bad []bool, t traits) int64 {
 	return c.count(bad, func(_ int, s shape) bool { return s.is(t) })
 }
 
+// A listTally counts a column's cells, read as lists.
+type listTally struct {
+	bracketed, bare int64  // in brackets; those of them that have words and no quotes
+	integers        int64  // of several integers that could not be one number, as 1 234 and 1,5 could
+	others          int64  // with anything but integers
+	lengths         uint64 // a bit for each number of items, among those in brackets or of integers
+}
+
+func (c *sampledColumn) tallyLists(bad []bool) (l listTally) {
+	l.others = c.count(bad, func(row int, s shape) bool {
+		bracketed, other := s.is(hasBrackets) && !s.is(hasOthers), s.is(hasWords|hasOthers)
+		if bracketed {
+			l.bracketed++
+		}
+		if bracketed && other && !s.is(hasQuotes) {
+			l.bare++
+		}
+		if !other && s.items > 1 && c.classes[row] == word {
+			l.integers++
+		}
+		if bracketed || !other {
+			l.lengths |= 1 << min(s.items, 63)
+		}
+		return other
+	})
+	return l
+}
+
 // inferOrdered returns Sequence or Text if the column is plainly that, and otherwise "".
 func (c *sampledColumn) inferOrdered(bad []bool, filled int64) Kind {
 	if c.shapes == nil {
 		return ""
 	}
-	bracketed := c.count(bad, func(_ int, s shape) bool {
-		return s.is(hasBrackets) && !s.is(hasOthers) && (s.is(hasQuotes) || !s.is(hasWords))
-	})
-	if areStrays(filled-bracketed, bracketed) {
+	l := c.tallyLists(bad)
+	longest, variety := bits.Len64(l.lengths)-1, bits.OnesCount64(l.lengths)
+	switch {
+	case !areStrays(filled-l.bracketed, l.bracketed):
+	case l.bare > 0 && !areStrays(l.bare, filled-l.bare):
+		// Brackets are also put around notes and keys.
+		if variety >= 3 && 10*c.countWith(bad, hasComma) >= filled {
+			return Sequence
+		}
+	case variety > 1 || longest > 2 || c.countWith(bad, hasQuotes) > 0: // not (12), [18, 35] or (1024, 768)
 		return Sequence
 	}
-	// 1 234 and 1,5 are odd numbers. Dates, telephone numbers and the like have
-	// few parts, and nearly always as many.
-	var lengths uint64
-	lists := c.count(bad, func(row int, s shape) bool {
-		if s.is(hasWords | hasOthers) {
-			return false
-		}
-		lengths |= 1 << min(s.items, 63)
-		return s.items > 1 && c.classes[row] == word
-	})
-	others, longest := c.countWith(bad, hasWords|hasOthers), bits.Len64(lengths)-1
-	if 10*lists >= filled && areStrays(others, filled-others) && (longest >= 8 || longest >= 4 && bits.OnesCount64(lengths) >= 3) {
+	// Dates, telephone numbers and the like have few parts, and nearly always as many.
+	if 10*l.integers >= filled && areStrays(l.others, filled-l.others) && (longest >= 8 || longest >= 4 && variety >= 3) {
 		return Sequence
 	}
 	if filled >= enoughRows && 2*c.countWith(bad, isSentence) >= filled && 2*int64(c.countDistinct(bad)) > filled {
@@ -172,12 +211,16 @@ func (c *sampledColumn) inferOrdered(bad []bool, filled int64) Kind {
 	return ""
 }
 
-// doubtOrdered says if a categorical column might be better read in its parts.
-func (c *sampledColumn) doubtOrdered(bad []bool, filled int64, distinct int) string {
-	switch {
-	case c.shapes == nil || distinct < enoughRows:
-	case 4*c.countWith(bad, hasSeparator|hasSeparator<<1) >= filled:
+// doubtCategorical says if a column that was inferred to be categorical might be better read otherwise.
+func (c *sampledColumn) doubtCategorical(bad []bool, filled int64, distinct int) string {
+	if c.shapes == nil || distinct < enoughRows {
+		return ""
+	}
+	switch l := c.tallyLists(bad); {
+	case 4*c.countWith(bad, hasSeparator|hasSeparator<<1) >= filled, areStrays(l.others, filled-l.others) && bits.OnesCount64(l.lengths) > 1:
 		return "is taken as categorical, though it seems to hold lists; --sequence reads their items"
+	case 2*c.countWith(bad, isAmount) > c.profile(bad)[word]:
+		return fmt.Sprintf("is taken as categorical, though it seems to hold amounts such as %.40q; write those like -1234.5", c.word)
 	case 2*c.countWith(bad, isSentence) >= filled:
 		return "is taken as categorical, as its sentences repeat; --text reads their words"
 	}
