@@ -5,7 +5,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gradmesh/gradmesh/internal/metric"
 	"github.com/gradmesh/gradmesh/internal/monitor"
 	"github.com/gradmesh/gradmesh/internal/scorer"
 )
@@ -30,11 +29,7 @@ func evalCommand(threads *int) *cobra.Command {
 			if reportFlaws(cmd, flaws); !asJSON {
 				return monitor.PrintMetrics(cmd.OutOrStdout(), []string{"value"}, &report)
 			}
-			return printJSON(cmd.OutOrStdout(), struct {
-				metric.Report
-				Skipped int   `json:"skipped_rows"`
-				Cut     int64 `json:"cut_cells,omitempty"`
-			}{report, flaws.Skipped, flaws.Cut})
+			return printJSON(cmd.OutOrStdout(), monitor.Evaluation{Report: report, Skipped: flaws.Skipped, Cut: flaws.Cut})
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "write JSON")

@@ -47,7 +47,7 @@ var keyFlags = []struct{ name, key, usage string }{
 
 func trainCommand(threads *int) *cobra.Command {
 	var options train.Options
-	var dryRun bool
+	var dryRun, asJSON bool
 	cmd := &cobra.Command{
 		Use:   "train {DATA... --label COL | JOB.yaml} --out DIR",
 		Short: "Train a model from data files or a job file",
@@ -62,6 +62,9 @@ COLS is a comma-separated list of names, positions from 1, ranges (15-40) or all
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if options.Out == "" && !dryRun {
 				return wrongCallf("train needs --out DIR, the folder for the model")
+			}
+			if dryRun && asJSON {
+				return wrongCallf("--json is for the summary of a run, and --dry-run has none")
 			}
 			if err := cmp.Or(checkOneValue(os.Args, len(args)), checkWhere(options)); err != nil {
 				return err
@@ -88,7 +91,9 @@ COLS is a comma-separated list of names, positions from 1, ranges (15-40) or all
 				}
 			}
 			summary, err := train.Run(cmd.Context(), j, options)
-			if options.Console.Close(); summary != nil {
+			if options.Console.Close(); summary != nil && asJSON {
+				err = errors.Join(err, printJSON(cmd.OutOrStdout(), summary))
+			} else if summary != nil {
 				cmd.PrintErrln()
 				err = errors.Join(err, summary.Print(cmd.OutOrStdout()))
 			}
@@ -100,6 +105,7 @@ COLS is a comma-separated list of names, positions from 1, ranges (15-40) or all
 	f.StringVar(&options.Out, "out", "", "write the model and its resolved job to `DIR`")
 	f.BoolVar(&options.Force, "force", false, "replace a model that is already in DIR")
 	f.BoolVar(&dryRun, "dry-run", false, "print the resolved job, and train nothing")
+	f.BoolVar(&asJSON, "json", false, "write the closing summary as JSON")
 	f.StringArray("valid", nil, "validate on `DATA`, which steers training (may be repeated)")
 	f.StringArray("test", nil, "score `DATA` once, at the end (may be repeated)")
 	f.StringSlice("categorical", nil, "hash the values of these `COLS`")

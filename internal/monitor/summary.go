@@ -1,6 +1,7 @@
 package monitor
 
 import (
+	"encoding/json"
 	"fmt"
 	"io"
 	"math"
@@ -28,6 +29,35 @@ type Summary struct {
 	Cut, CutInTest         int64 // cells longer than their column's max_length
 	Validating, Saving     time.Duration
 	Status                 status.Report // without servers, it has only the one worker
+}
+
+// MarshalJSON names what `inspect` and `eval` also report as they do.
+func (s *Summary) MarshalJSON() ([]byte, error) {
+	return json.Marshal(struct {
+		Digest       string         `json:"digest"`
+		Step         uint64         `json:"step"`
+		Steps        uint64         `json:"trained_steps"`
+		Examples     int64          `json:"trained_examples"`
+		StoppedEarly bool           `json:"stopped_early"`
+		Skipped      int            `json:"skipped_rows"`
+		Cut          int64          `json:"cut_cells,omitempty"`
+		Valid        *metric.Report `json:"valid,omitempty"`
+		Test         *Evaluation    `json:"test,omitempty"`
+	}{s.Digest, s.KeptStep, s.Steps, s.Examples, s.StoppedEarly, s.Skipped, s.Cut, s.Valid, s.tested()})
+}
+
+// An Evaluation is a model's metrics on some files, with what was amiss in them.
+type Evaluation struct {
+	metric.Report
+	Skipped int   `json:"skipped_rows"`
+	Cut     int64 `json:"cut_cells,omitempty"`
+}
+
+func (s *Summary) tested() *Evaluation {
+	if s.Test == nil {
+		return nil
+	}
+	return &Evaluation{*s.Test, s.SkippedInTest, s.CutInTest}
 }
 
 // Print writes the closing table.
