@@ -60,7 +60,7 @@ enum {
     GRADMESH_ERR_DENIED = 13,      /* a token or a certificate that was not accepted */
     GRADMESH_ERR_PROTOCOL = 14,    /* a peer that does not speak Gradmesh's protocol */
     GRADMESH_ERR_UNAVAILABLE = 15, /* a server or a worker that is missing */
-    GRADMESH_ERR_CLOSED = 16,      /* the client or the model was released during the call */
+    GRADMESH_ERR_CLOSED = 16,      /* the client, model or reader was released during the call */
     GRADMESH_ERR_CANCELLED = 17,   /* gradmesh_cancel ended the call */
     GRADMESH_ERR_HANDLE = 18,      /* a handle that is 0, stale, of another kind, or another client's */
     GRADMESH_ERR_FORKED = 19,      /* a call in a forked child */
@@ -69,10 +69,11 @@ enum {
 };
 
 /* The text of the last error that a function returned on this thread, or "".
- * It lasts until the thread's next error. Text past 4,095 bytes is cut off. */
+ * It lasts until the thread's next error. */
 const char *gradmesh_last_error(void);
 
-/* The library's version. */
+/* This header's version, and the library's. */
+#define GRADMESH_VERSION "0.1.0"
 const char *gradmesh_version(void);
 
 /* ---- Handles and calls ---- */
@@ -82,6 +83,7 @@ typedef gradmesh_handle gradmesh_client;
 typedef gradmesh_handle gradmesh_param; /* a tensor or a table; lasts as long as its client */
 typedef gradmesh_handle gradmesh_call;
 typedef gradmesh_handle gradmesh_model;
+typedef gradmesh_handle gradmesh_reader;
 
 #define GRADMESH_FOREVER (-1)
 
@@ -95,14 +97,14 @@ gradmesh_status gradmesh_wait(gradmesh_call call, int64_t timeout_ms);
  * may have been applied or not. */
 gradmesh_status gradmesh_cancel(gradmesh_call call);
 
-/* Releases a client or a model. Its calls in progress, on any thread, end with
- * GRADMESH_ERR_CLOSED, so wait for the pushes that matter first. A client then
+/* Releases a client, a model or a reader. Its calls in progress, on any thread, end
+ * with GRADMESH_ERR_CLOSED, so wait for the pushes that matter first. A client then
  * sends what has accrued under exchange_every, and leaves the other workers.
  *
  * Whatever it returns, the handle is spent, with those of a client's parameters,
  * and no buffer is still in use. Started calls keep their handles until they are
  * waited for or cancelled. */
-gradmesh_status gradmesh_release(gradmesh_handle client_or_model);
+gradmesh_status gradmesh_release(gradmesh_handle handle);
 
 /* Room for a result of unknown length. If that and its final NUL do not fit, the
  * function stores only the length, and returns GRADMESH_ERR_SHAPE. */
@@ -317,6 +319,19 @@ typedef struct gradmesh_column {
  * to the bit. The n columns include all of the model's, in any order; others are ignored. */
 gradmesh_status gradmesh_model_predict(gradmesh_model model, const gradmesh_column *columns, size_t n, size_t rows,
                                        float *out, size_t count, gradmesh_call *call);
+
+/* Opens n data files, folders or globs, to be read in order as `gradmesh predict`
+ * reads them. The reader is released on its own, and fails once its model has been.
+ *
+ *   skip_bad_rows   how many bad rows get the prediction NaN before one is an error; 0
+ */
+gradmesh_status gradmesh_model_read(gradmesh_model model, const char *const *paths, size_t n, const char *options,
+                                    gradmesh_reader *reader, gradmesh_call *call);
+
+/* Predicts as many of the next rows as fit in `count` floats, and stores how many
+ * that was: fewer only at the end, and then 0. A reader that has failed or been
+ * cancelled gives the same error from then on. */
+gradmesh_status gradmesh_reader_predict(gradmesh_reader reader, float *out, size_t count, size_t *rows, gradmesh_call *call);
 
 #ifdef __cplusplus
 }

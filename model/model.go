@@ -25,6 +25,15 @@ type predictor struct {
 	batch feature.Batch
 }
 
+// predictor returns one that is idle, to be put back.
+func (m *Model) predictor(ctx context.Context) (*predictor, error) {
+	if p, ok := m.idle.Get().(*predictor); ok {
+		return p, nil
+	}
+	s, err := m.saved.NewScorer(ctx)
+	return &predictor{Scorer: s}, err
+}
+
 // Load verifies the model in dir and reads it into memory.
 func Load(ctx context.Context, dir string) (*Model, error) {
 	saved, err := scorer.Load(ctx, dir, runtime.GOMAXPROCS(0))
@@ -39,6 +48,23 @@ func (m *Model) Close() error { return m.saved.Close() }
 
 // Digest returns the SHA-256 digest of the model's values.
 func (m *Model) Digest() string { return m.saved.Info.Digest }
+
+// A Task is what a model has learnt to do.
+type Task string
+
+// The tasks, with the numbers that PredictInto and a Reader give for a row.
+const (
+	Binary     = Task(feature.Binary)     // the probability of the positive class
+	Multiclass = Task(feature.Multiclass) // a probability for each class
+	Regression = Task(feature.Regression) // the value
+	Ranking    = Task(feature.Ranking)    // a score, or the probability that a pair's first item is better
+)
+
+// Task returns the model's task.
+func (m *Model) Task() Task { return Task(m.saved.Encoder.Spec().Task) }
+
+// Width returns how many numbers predict one row: see Task.
+func (m *Model) Width() int { return scorer.Width(m.saved.Encoder.Spec()) }
 
 // Columns returns the names of the columns that a row must have.
 func (m *Model) Columns() []string {
@@ -74,13 +100,9 @@ type Prediction struct {
 
 // Predict returns a prediction for each row, in order.
 func (m *Model) Predict(ctx context.Context, rows []Row) ([]Prediction, error) {
-	p, ok := m.idle.Get().(*predictor)
-	if !ok {
-		s, err := m.saved.NewScorer(ctx)
-		if err != nil {
-			return nil, fmt.Errorf("predict: %w", err)
-		}
-		p = &predictor{Scorer: s}
+	p, err := m.predictor(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("predict: %w", err)
 	}
 	defer m.idle.Put(p)
 	if err := m.saved.Encoder.EncodeRows(&p.batch, rows); err != nil {

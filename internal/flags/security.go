@@ -14,7 +14,7 @@ import (
 
 // Security is the flags that are the same for a server and its clients. None
 // takes the token itself, as every user of a machine can read a command line.
-type Security struct{ tokenFile, cert, key, ca string }
+type Security struct{ TokenFile, Cert, Key, CA string }
 
 // AddTo defines the flags.
 func (f *Security) AddTo(flags *pflag.FlagSet) {
@@ -27,20 +27,27 @@ func (f *Security) AddTo(flags *pflag.FlagSet) {
 			return nil
 		})
 	}
-	file(&f.tokenFile, "token-file", "read the shared token from `FILE` (default: $GRADMESH_TOKEN or $GRADMESH_TOKEN_FILE)")
-	file(&f.cert, "tls-cert", "use TLS, and present the certificate in `FILE`")
-	file(&f.key, "tls-key", "read the certificate's key from `FILE`")
-	file(&f.ca, "tls-ca", "use TLS, and require of peers a certificate from an authority in `FILE`")
+	file(&f.TokenFile, "token-file", "read the shared token from `FILE` (default: $GRADMESH_TOKEN or $GRADMESH_TOKEN_FILE)")
+	file(&f.Cert, "tls-cert", "use TLS, and present the certificate in `FILE`")
+	file(&f.Key, "tls-key", "read the certificate's key from `FILE`")
+	file(&f.CA, "tls-ca", "use TLS, and require of peers a certificate from an authority in `FILE`")
 }
 
-// Load reads the files.
-func (f *Security) Load() (s wire.Security, err error) {
-	if f.tokenFile != "" {
-		s.Token, err = wire.ReadToken(f.tokenFile)
-	} else {
+// Load reads the files. Without one for the token, it looks in the environment.
+func (f *Security) Load() (wire.Security, error) {
+	s, err := f.LoadFiles()
+	if err == nil && f.TokenFile == "" {
 		s.Token, err = wire.TokenFromEnvironment()
 	}
-	if err == nil && f.cert+f.key+f.ca != "" {
+	return s, err
+}
+
+// LoadFiles reads only the files.
+func (f *Security) LoadFiles() (s wire.Security, err error) {
+	if f.TokenFile != "" {
+		s.Token, err = wire.ReadToken(f.TokenFile)
+	}
+	if err == nil && f.Cert+f.Key+f.CA != "" {
 		s.TLS, err = f.loadTLS()
 	}
 	return s, err
@@ -49,24 +56,24 @@ func (f *Security) Load() (s wire.Security, err error) {
 // loadTLS returns settings that serve either side.
 func (f *Security) loadTLS() (*tls.Config, error) {
 	config := &tls.Config{}
-	if (f.cert == "") != (f.key == "") {
+	if (f.Cert == "") != (f.Key == "") {
 		return nil, errors.New("--tls-cert and --tls-key go together")
 	}
-	if f.cert != "" {
-		pair, err := tls.LoadX509KeyPair(f.cert, f.key)
+	if f.Cert != "" {
+		pair, err := tls.LoadX509KeyPair(f.Cert, f.Key)
 		if err != nil {
 			return nil, fmt.Errorf("--tls-cert and --tls-key: %w", err)
 		}
 		config.Certificates = []tls.Certificate{pair}
 	}
-	if f.ca != "" {
-		pem, err := os.ReadFile(f.ca)
+	if f.CA != "" {
+		pem, err := os.ReadFile(f.CA)
 		if err != nil {
 			return nil, fmt.Errorf("--tls-ca: %w", err)
 		}
 		pool := x509.NewCertPool()
 		if !pool.AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("--tls-ca: %s holds no PEM certificate", f.ca)
+			return nil, fmt.Errorf("--tls-ca: %s holds no PEM certificate", f.CA)
 		}
 		config.RootCAs, config.ClientCAs, config.ClientAuth = pool, pool, tls.RequireAndVerifyClientCert
 	}

@@ -1,0 +1,166 @@
+package main
+
+// #include "bridge.h"
+import "C"
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+)
+
+// A call is work that has been started, until its handle is spent.
+type call struct {
+	ctx    context.Context
+	cancel context.CancelFunc
+	parts  []part
+}
+
+func (*call) noun() string { return "call" }
+
+// A part is a *gradmesh.Call or a *task.
+type part interface {
+	Done() <-chan struct{}
+	Wait() error
+}
+
+// A task is a function that blocks, on a goroutine of its own.
+type task struct {
+	done chan struct{}
+	err  error
+}
+
+func (t *task) Done() <-chan struct{} { return t.done }
+
+func (t *task) Wait() error {
+	<-t.done
+	return t.err
+}
+
+func newCall(l *life) *call {
+	c := new(call)
+	c.ctx, c.cancel = context.WithCancel(l.ctx)
+	return c
+}
+
+// work is what is left of a function once it has read its arguments.
+type work func(context.Context) error
+
+// perform is an exported function that blocks if started is nil, and otherwise
+// stores a call's handle there. prepare runs at once, on the caller's thread.
+func perform(op string, started *handle, prepare func() (*life, work, error)) status {
+	return guarded(func() error {
+		if started != nil {
+			*started = 0
+		}
+		l, w, err := prepare()
+		if err == nil {
+			err = l.enter()
+		}
+		if err != nil {
+			return during(op, err)
+		}
+		if started == nil {
+			defer l.leave()
+			return explain(l.ctx, w(l.ctx))
+		}
+		c, t := newCall(l), &task{done: make(chan struct{})}
+		c.parts = []part{t}
+		go func() {
+			defer l.leave()
+			defer close(t.done)
+			t.err = recovering(func() error { return w(c.ctx) })
+		}()
+		*started = register(c)
+		return nil
+	})
+}
+
+// performOn is perform for a function whose first argument is an owner.
+func performOn[T owner](op string, h handle, started *handle, prepare func(T) (work, error)) status {
+	return perform(op, started, func() (*life, work, error) {
+		o, err := get[T](h)
+		if err != nil {
+			return nil, nil, err
+		}
+		w, err := prepare(o)
+		return o.lifetime(), w, err
+	})
+}
+
+// explain tells a call that a release has ended from one that was cancelled.
+func explain(ctx context.Context, err error) error {
+	if errors.Is(err, context.Canceled) && errors.Is(context.Cause(ctx), errReleased) {
+		return fmt.Errorf("%w: %w", err, errReleased)
+	}
+	return err
+}
+
+// wait waits for all the parts, and returns the first of their errors.
+func (c *call) wait() (err error) {
+	for _, p := range c.parts {
+		err = cmp.Or(err, p.Wait())
+	}
+	return explain(c.ctx, err)
+}
+
+func (c *call) doneWithin(d time.Duration) bool {
+	var timer *time.Timer
+	for _, p := range c.parts {
+		select {
+		case <-p.Done():
+			continue
+		default:
+		}
+		if d == 0 {
+			return false
+		} else if timer == nil {
+			timer = time.NewTimer(d)
+			defer timer.Stop()
+		}
+		select {
+		case <-p.Done():
+		case <-timer.C:
+			return false
+		}
+	}
+	return true
+}
+
+// end waits for a call, and spends its handle. Threads that wait side by side all get its error.
+func (c *call) end(h handle) error {
+	err := c.wait()
+	forget(h)
+	c.cancel()
+	return err
+}
+
+//export goWait
+func goWait(h handle, timeoutMS C.int64_t) status {
+	return guarded(func() error {
+		c, err := get[*call](h)
+		if err != nil {
+			return during("wait", err)
+		}
+		const most = math.MaxInt64 / time.Millisecond
+		if ms := time.Duration(timeoutMS); ms >= 0 && !c.doneWithin(min(ms, most)*time.Millisecond) {
+			return errPending
+		}
+		return c.end(h)
+	})
+}
+
+//export goCancel
+func goCancel(h handle) status {
+	return guarded(func() error {
+		c, err := get[*call](h)
+		if err != nil {
+			return during("cancel", err)
+		}
+		c.cancel()
+		return c.end(h)
+	})
+}
