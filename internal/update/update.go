@@ -111,11 +111,10 @@ func (r *Rule[T]) Slots() []Slot { return r.slots }
 // NeedsCounts reports whether the rule reads how often each row occurred.
 func (r *Rule[T]) NeedsCounts() bool { return r.config.L2PerOccurrence > 0 }
 
-// Tick makes t describe a step whose scheduled rate is multiplied by scale. It
-// reuses t's memory.
-func (r *Rule[T]) Tick(t *Tick, step uint64, scale float64) {
+// TickAt makes t describe a step, at the rate that its push gives. It reuses t's memory.
+func (r *Rule[T]) TickAt(t *Tick, step uint64, given param.Rate) {
 	c := &r.config
-	rate := float64(c.Rate(step) * scale)
+	rate := given.Given(c.Rate(step))
 	t.moment = moment{step: step, shrink: 1 - float64(rate*c.Decay)}
 	if r.scalars != nil {
 		t.scalars = r.scalars(t.scalars, step+1, rate)

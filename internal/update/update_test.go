@@ -19,7 +19,7 @@ func stepped[T param.Number](t *testing.T, c optim.Config, values, pushed []T, c
 	}
 	r, s, lent := update.New[T](c, len(values), len(values)), update.Span[T]{Values: slices.Clone(values)}, slices.Clone(pushed)
 	var tick update.Tick
-	r.Tick(&tick, 0, 1)
+	r.TickAt(&tick, 0, param.Rate{})
 	r.Apply(tick, &s, lent, []float32{count}, divisor, make([]T, len(values)))
 	if !slices.Equal(lent, pushed) || len(r.Slots()) > 0 {
 		t.Errorf("%s: the push became %v, and the state is %v", c.Rule, lent, r.Slots())
