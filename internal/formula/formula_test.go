@@ -94,6 +94,8 @@ var faults = map[string]string{
 	"for i in w: w = 1":                 `column 5,`,
 	"t = 1; w = t":                      `column 1, in "t = 1; w = t": t cannot be assigned`,
 	"w -= g\nW = w - g":                 `line 2, column 1, in "W = w - g": W is assigned, but then never read`,
+	"w -= lr*g\nw = g":                  `line 1, column 1, in "w -= lr*g": w is assigned here, and then again before it is read`,
+	"w -= g; x = g; x = 2*g; w -= x":    `column 9,`,
 	"m = m + g":                         `never assigns w`,
 	"":                                  `never assigns w`,
 

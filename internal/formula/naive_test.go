@@ -171,8 +171,11 @@ func (au *author) formula(gentle bool) (text string, all []assignment) {
 	au.names, au.used = []string{"w", "w", "g", "g", "a", "b", "lr", "t", "dim"}, nil
 	targets := []string{"w", "a", "b", pick(au.Rand, "w", "a", "b")}
 	au.Shuffle(len(targets), func(i, j int) { targets[i], targets[j] = targets[j], targets[i] })
-	for _, name := range targets {
+	for i, name := range targets {
 		t := au.term(au.IntN(4))
+		if slices.Index(targets, name) < i && !gentle { // the first assignment must be read
+			t = operatorTerm("-", t, variableTerm(name))
+		}
 		if gentle {
 			t = operatorTerm("+", variableTerm(name), operatorTerm(pick(au.Rand, "*", "*", "*", "*", "/", ">"), variableTerm("g"), t))
 		}

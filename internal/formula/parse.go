@@ -98,6 +98,9 @@ func (p *parser) statement() {
 		p.variables[name.text] = new(variable)
 	}
 	v := p.variables[name.text]
+	if v.assignedAt.IsValid() && !v.read {
+		p.fail(v.assignedAt, "%s is assigned here, and then again before it is read", name.text)
+	}
 	v.value, v.read, v.assignedAt = value, false, name.at
 	p.assigned = append(slices.DeleteFunc(p.assigned, func(other string) bool { return other == name.text }), name.text)
 }
