@@ -77,6 +77,7 @@ func (f *File) Join(rank, workers int, tracks []string) (*Process, error) {
 		t := &Track{out: out, began: began, pid: rank + 1, tid: workers + 1 + rank*len(tracks) + i, left: MaxSpans / workers / len(tracks)}
 		t.add(event{Phase: "M", Name: "process_name", Args: map[string]string{"name": fmt.Sprint("worker ", rank)}})
 		t.add(event{Phase: "M", Name: "thread_name", Args: map[string]string{"name": name}})
+		t.flush()
 		p.tracks = append(p.tracks, t)
 	}
 	return p, nil

@@ -69,13 +69,14 @@ func Work(ctx context.Context, in io.Reader, out io.Writer) error {
 	go w.pulse(ctx)
 	go func() {
 		err := w.borrow(ctx, &b)
-		if err == nil {
-			err = w.serve(ctx, orders)
+		if err != nil {
+			ended <- err
+		} else if err = w.serve(ctx, orders); err != nil {
+			_ = w.devices.Close() // for the end of the trace
+			ended <- err
+		} else {
+			ended <- w.close()
 		}
-		if err == nil {
-			err = w.close()
-		}
-		ended <- err
 	}()
 	var err error
 	select {

@@ -216,7 +216,11 @@ func (s *site) finish(ctx context.Context) (gradmesh.Status, error) {
 
 // abandon stops a site that has failed.
 func (s *site) abandon() {
-	_ = s.stopWorkers(0)
+	var grace time.Duration
+	if s.trace != nil {
+		grace = farewell // children hold the last spans, which show the failure
+	}
+	_ = s.stopWorkers(grace)
 	for _, r := range s.rigs {
 		r.drop()
 	}
