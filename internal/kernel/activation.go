@@ -143,15 +143,22 @@ func reducedExp(x float32) (power, rest float32) {
 
 // Log1p returns ln(1 + x) for x >= 0.
 func Log1p(x float32) float32 {
-	// Write 1 + x as 2^k·(1 + f) with 1 + f near 1. A small x is f already,
-	// and so loses nothing to the addition.
-	f, k := x, float32(0)
+	// A small x is its own f, and so loses nothing to the addition.
 	if x > 0.41421 && x <= math.MaxFloat32 {
-		const halfRoot2 = 0x3f3504f3
-		bits := math.Float32bits(1 + x)
-		e := (bits - halfRoot2) >> 23
-		f, k = math.Float32frombits(bits-e<<23)-1, float32(e)
+		return logOfParts(logParts(1 + x))
 	}
+	return logOfParts(x, 0)
+}
+
+// logParts writes a positive, normal x as 2^k·(1 + f), with 1 + f near 1.
+func logParts(x float32) (f, k float32) {
+	const halfRoot2 = 0x3f3504f3
+	bits := int32(math.Float32bits(x))
+	e := (bits - halfRoot2) >> 23
+	return math.Float32frombits(uint32(bits-e<<23)) - 1, float32(e)
+}
+
+func logOfParts(f, k float32) float32 {
 	// ln(1 + f) = 2·atanh s = 2·(s + s³/3 + s⁵/5 + ...)
 	s := f / (2 + f)
 	z := s * s

@@ -135,18 +135,8 @@ func fullLog(x float32) float32 {
 	case x < 0x1p-126:
 		x, k = x*0x1p23, -23
 	}
-	const halfRoot2 = 0x3f3504f3
-	bits := int32(math.Float32bits(x))
-	e := (bits - halfRoot2) >> 23
-	f := math.Float32frombits(uint32(bits-e<<23)) - 1
-	k += float32(e)
-	s := f / (2 + f)
-	z := s * s
-	p := float32(2. / 9)
-	for _, c := range [...]float32{2. / 7, 2. / 5, 2. / 3, 2} {
-		p = float32(p*z) + c
-	}
-	return float32(k*ln2High) + (float32(p*s) + float32(k*ln2Low))
+	f, e := logParts(x)
+	return logOfParts(f, k+e)
 }
 
 // tanh64 follows Tanh.At.

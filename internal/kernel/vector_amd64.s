@@ -171,12 +171,12 @@ loop:
 	VMULPS       Y0, Y0, Y3
 	VMULPS       Y3, Y2, Y2
 	VADDPS       Y0, Y2, Y0
-	VBROADCASTSS sigmoidAVX2_3f800000<>+0(SB), Y2
-	VBROADCASTSS sigmoidAVX2_3f800000<>+0(SB), Y3
 	VMULPS       Y0, Y1, Y0
 	VADDPS       Y1, Y0, Y0
-	VADDPS       Y0, Y3, Y0
-	VDIVPS       Y0, Y2, Y0
+	VBROADCASTSS sigmoidAVX2_3f800000<>+0(SB), Y1
+	VBROADCASTSS sigmoidAVX2_3f800000<>+0(SB), Y2
+	VADDPS       Y0, Y2, Y0
+	VDIVPS       Y0, Y1, Y0
 	VMOVUPS      Y0, (CX)(AX*4)
 	ADDQ         $0x08, AX
 	CMPQ         AX, BX

@@ -69,6 +69,15 @@ func TestVectorKernelsMatchTheirTwinsAtEveryLength(t *testing.T) {
 		raise(dst, marks, a, 9) // ties
 		Add(dst, dst, marks)
 	}
+	kernels["AddRival"] = func(dst, a, b []float32) {
+		losses, labels := make([]float32, len(dst)), make([]float32, len(dst))
+		for i := range labels {
+			labels[i] = float32(int(3 * b[i]))
+		}
+		AddRival(losses, dst, a, labels, 0, 0, 0.7)
+		AddRival(losses, dst, a, labels, -0.4, -1, 1.3)
+		Add(dst, dst, losses)
+	}
 	odd := []float32{0, float32(math.Copysign(0, -1)), 1e-42, -1e-30, 30, -90, 100, -1e30}
 	for name, run := range kernels {
 		for n := range 100 {

@@ -58,26 +58,15 @@ func floor(f *formula, a vec) vec {
 }
 
 func fullExp(f *formula, x vec) vec {
-	power, rest := reducedExp(f, x)
-	y := f.choose(f.compare(x, less, f.number(-87)), f.number(0), f.add(f.mul(power, rest), power))
+	y := exp(f, x)
+	y = f.choose(f.compare(x, less, f.number(-87)), f.number(0), y)
 	return f.choose(f.compare(x, greater, f.number(88)), f.number(float32(math.Inf(1))), y)
 }
 
 func fullLog(f *formula, x vec) vec {
 	tiny := f.compare(x, less, f.number(0x1p-126))
-	bits := f.choose(tiny, f.mul(x, f.number(0x1p23)), x)
-	e, k := f.binary(f.c.VPSUBD, bits, f.bits(0x3f3504f3)), f.c.YMM()
-	f.c.VPSRAD(operand.U8(23), e, e)
-	f.c.VCVTDQ2PS(e, k)
-	k = f.add(f.and(tiny, f.number(-23)), k)
-	f.c.VPSLLD(operand.U8(23), e, e)
-	near := f.sub(f.binary(f.c.VPSUBD, bits, e), f.number(1))
-	s := f.div(near, f.add(f.number(2), near))
-	z, p := f.mul(s, s), f.number(2./9)
-	for _, c := range []float32{2. / 7, 2. / 5, 2. / 3, 2} {
-		p = f.add(f.mul(p, z), f.number(c))
-	}
-	y := f.add(f.mul(k, f.number(0x1.63p-1)), f.add(f.mul(p, s), f.mul(k, f.number(-0x1.bd0106p-13))))
+	near, k := logParts(f, f.choose(tiny, f.mul(x, f.number(0x1p23)), x))
+	y := logOfParts(f, near, f.add(f.and(tiny, f.number(-23)), k))
 	y = f.choose(f.compare(x, atMost, f.number(math.MaxFloat32)), y, x)
 	y = f.choose(f.compare(x, equal, f.number(0)), f.number(float32(math.Inf(-1))), y)
 	return f.or(y, f.compare(x, less, f.number(0)))

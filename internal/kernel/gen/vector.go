@@ -50,9 +50,31 @@ func reducedExp(f *formula, x vec) (power, rest vec) {
 	return power, f.add(f.mul(p, f.mul(r, r)), r)
 }
 
+func exp(f *formula, x vec) vec {
+	power, rest := reducedExp(f, x)
+	return f.add(f.mul(power, rest), power)
+}
+
+func logParts(f *formula, x vec) (near, k vec) {
+	e, k := f.binary(f.c.VPSUBD, x, f.bits(0x3f3504f3)), f.c.YMM()
+	f.c.VPSRAD(operand.U8(23), e, e)
+	f.c.VCVTDQ2PS(e, k)
+	f.c.VPSLLD(operand.U8(23), e, e)
+	return f.sub(f.binary(f.c.VPSUBD, x, e), f.number(1)), k
+}
+
+func logOfParts(f *formula, near, k vec) vec {
+	s := f.div(near, f.add(f.number(2), near))
+	z, p := f.mul(s, s), f.number(2./9)
+	for _, c := range []float32{2. / 7, 2. / 5, 2. / 3, 2} {
+		p = f.add(f.mul(p, z), f.number(c))
+	}
+	return f.add(f.mul(k, f.number(0x1.63p-1)), f.add(f.mul(p, s), f.mul(k, f.number(-0x1.bd0106p-13))))
+}
+
 func sigmoid(f *formula, x vec) vec {
-	power, rest := reducedExp(f, f.neg(x))
-	return f.div(f.number(1), f.add(f.number(1), f.add(f.mul(power, rest), power)))
+	e := exp(f, f.neg(x))
+	return f.div(f.number(1), f.add(f.number(1), e))
 }
 
 func tanh(f *formula, x vec) vec {
