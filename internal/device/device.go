@@ -14,6 +14,9 @@ type Device interface {
 	New(rows, cols int) Matrix
 	// Reset takes back every matrix and download, to use their memory again.
 	Reset()
+	// Begin says that the calls from here on are those of a task. Tasks count from
+	// zero, and each should need about as much memory after every Reset.
+	Begin(task int)
 	// Upload calls fill once, with host memory for the values of a contiguous
 	// matrix that no operation has used yet. That memory may be read until Reset.
 	Upload(m Matrix, fill func(host []float32))

@@ -104,7 +104,7 @@ func (b *builder) rows(l *Layer, want Param, r read, places []int) (shape, forwa
 		out.width, out.items = l.Dim, fmt.Sprintf("%q", l.Columns)
 	}
 	return out, func(p *Pass, _ []*value) *value {
-		plan, state := &p.plans[param.lookup], &p.params[param.Index]
+		plan := &p.plans[param.lookup]
 		span := &plan.spans[use]
 		picked := p.dev.New(span.rows, param.Cols)
 		p.dev.Gather(picked, p.tensor(param), plan.picksOf(span, p), param.Scale, false)
@@ -114,10 +114,7 @@ func (b *builder) rows(l *Layer, want Param, r read, places []int) (shape, forwa
 		}
 		// With all the reads' gradients side by side, one Gather sums them.
 		if p.training && p.place == p.of[param.users[0]] {
-			if state.picked.Absent() {
-				state.picked = p.dev.New(plan.outputs, param.Cols)
-			}
-			v.grad = state.picked.Band(span.firstRow, span.rows).Reshape(out.width)
+			v.grad = p.shared[param.Index].picked.Band(span.firstRow, span.rows).Reshape(out.width)
 		} else {
 			p.backward(func() { p.credit(param, device.Matrix{}, v.grad, nil) })
 		}

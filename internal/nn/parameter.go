@@ -6,18 +6,14 @@ import (
 	"github.com/gradmesh/gradmesh/internal/device"
 )
 
-// A paramState is what one device has of a parameter.
-type paramState struct {
-	values device.Matrix // a tensor, or the distinct rows of a table
-	picked device.Matrix // the gradients of all that is picked from a table, where it is first used
-}
-
-// A sharedParam is what the host has of one.
+// A sharedParam is what a run has of a parameter. Its matrices are on the device
+// that uses it first, and its slices on the host.
 type sharedParam struct {
-	values []float32
-	rows   int
-	sums   [][]float32 // the gradient's bands
-	joined []float32   // a gradient that the host puts together
+	pulled device.Matrix // a tensor, or the distinct rows of a table
+	picked device.Matrix // the gradients of all that is picked from a table
+	values []float32     // pulled, for other devices
+	sums   [][]float32   // the gradient's bands
+	joined []float32     // a gradient that the host puts together
 }
 
 // A credit is one use's share of a parameter's gradient.
@@ -42,24 +38,30 @@ func (p *Pass) findIDs(lookup int) {
 
 // pull gets a parameter's values, once for all devices.
 func (p *Pass) pull(param *Param) {
-	s := &p.shared[param.Index]
+	s, rows := &p.shared[param.Index], int(param.Rows)
 	var ids []uint64
-	if s.rows = int(param.Rows); param.ByRow() {
+	if param.ByRow() {
 		ids = p.plans[param.lookup].ids
-		s.rows = len(ids)
+		rows = len(ids)
 	}
-	p.params[param.Index].values = p.upload(s.rows, param.Cols, func(host []float32) {
+	s.pulled = p.upload(rows, param.Cols, func(host []float32) {
 		s.values, p.err = host, p.store.Pull(param, host, ids)
 	})
+	if param.ByRow() && p.training {
+		s.picked = p.dev.New(p.plans[param.lookup].outputs, param.Cols)
+	}
 }
 
 // tensor returns a parameter's values.
 func (p *Pass) tensor(param *Param) device.Matrix {
-	own := &p.params[param.Index]
-	if s := &p.shared[param.Index]; own.values.Absent() {
-		own.values = p.dev.Borrow(s.values, s.rows, param.Cols)
+	s := &p.shared[param.Index]
+	if p.place == p.of[param.users[0]] {
+		return s.pulled
 	}
-	return own.values
+	if p.borrowed[param].Absent() {
+		p.borrowed[param] = p.dev.Borrow(s.values, s.pulled.Rows, param.Cols)
+	}
+	return p.borrowed[param]
 }
 
 // credit records one use's share, xᵀ·dy, of a tensor's gradient.
@@ -111,7 +113,7 @@ func (p *Pass) sumGradient(param *Param, at int) {
 
 // sumRows returns the gradient of a table's distinct rows.
 func (p *Pass) sumRows(param *Param) []float32 {
-	plan, picked := &p.plans[param.lookup], p.params[param.Index].picked
+	plan, picked := &p.plans[param.lookup], p.shared[param.Index].picked
 	for use, user := range param.users {
 		span := &plan.spans[use]
 		for _, t := range p.termsOf(p.terms[:0], user, param) {
@@ -141,9 +143,9 @@ func (p *Pass) push(param *Param) {
 	s := &p.shared[param.Index]
 	grad := s.sums[0]
 	if len(s.sums) > 1 {
-		s.joined = sized(s.joined, s.rows*param.Cols)
+		s.joined = sized(s.joined, s.pulled.Rows*param.Cols)
 		for at, b := range p.bands[param.Index] {
-			for row := range s.rows {
+			for row := range s.pulled.Rows {
 				copy(s.joined[row*param.Cols+b.first:][:b.cols], s.sums[at][row*b.cols:])
 			}
 		}

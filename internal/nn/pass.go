@@ -14,20 +14,24 @@ type Pass struct {
 	dev   device.Device
 	place int // the device's index
 
-	params  []paramState
-	outputs []*value   // of the nodes that are here, or have been copied here
-	node    *nodeState // that is running
-	inputs  []*value
-	terms   []device.Term
-	ints    []int32
-	spare   []float32 // all zeros between uses
-	spent   [inBackward + 1]time.Duration
-	err     error
+	// What it has from other devices. Room for all of the graph, in each pass of
+	// each run, would grow as the cube of a long chain's devices.
+	copies   map[int]*value // of nodes' outputs
+	borrowed map[*Param]device.Matrix
+
+	node   *nodeState // that is running
+	inputs []*value
+	terms  []device.Term
+	ints   []int32
+	spare  []float32 // all zeros between uses
+	spent  [inBackward + 1]time.Duration
+	err    error
 }
 
 // A nodeState is written by its node's tasks, and read by those that need them.
 type nodeState struct {
-	sent     []float32   // its output, on the host, if another device reads it
+	output   *value      // on its own device
+	sent     []float32   // that, on the host, if another device reads it
 	views    []*value    // its inputs, with its own share of their gradients
 	returned [][]float32 // those shares, on the host, for the inputs on other devices
 	tape     []func()    // run last to first, these are its backward pass
@@ -46,9 +50,9 @@ func (p *Pass) wait() { p.err = cmp.Or(p.err, p.dev.Wait()) }
 
 // copyOutput brings a node's output here from its own device.
 func (p *Pass) copyOutput(i int) {
-	from := p.passes[p.of[i]].outputs[i]
+	from := p.nodes[i].output
 	m := p.upload(from.m.Rows, from.m.Cols, func(host []float32) { copy(host, p.nodes[i].sent) })
-	p.outputs[i] = &value{m: m, fixed: from.fixed, items: from.items}
+	p.copies[i] = &value{m: m, fixed: from.fixed, items: from.items}
 }
 
 // runForward gives the layer views of its inputs. Each reader of a value works out
@@ -58,7 +62,10 @@ func (p *Pass) runForward(i int, sent bool) {
 	n, s := &p.graph.nodes[i], &p.nodes[i]
 	s.views, s.tape, s.credits, p.node = s.views[:0], s.tape[:0], s.credits[:0], s
 	for at, j := range n.inputs {
-		v := p.outputs[j]
+		v := p.nodes[j].output
+		if p.of[j] != p.place {
+			v = p.copies[j]
+		}
 		if earlier := slices.Index(n.inputs, j); earlier < at {
 			v = s.views[earlier]
 		} else if p.of[j] != p.place || p.graph.nodes[j].readers[0] != i {
@@ -67,15 +74,15 @@ func (p *Pass) runForward(i int, sent bool) {
 		s.views = append(s.views, v)
 	}
 	p.inputs = append(p.inputs[:0], s.views...)
-	p.outputs[i] = n.run(p, p.inputs)
+	s.output = n.run(p, p.inputs)
 	if sent || n.readers == nil && !p.training {
-		s.sent = p.export(p.outputs[i].m)
+		s.sent = p.export(s.output.m)
 		p.wait()
 	}
 }
 
 func (p *Pass) runLoss() {
-	out, each := p.outputs[len(p.outputs)-1], p.dev.New(p.n, 1)
+	out, each := p.nodes[len(p.nodes)-1].output, p.dev.New(p.n, 1)
 	grad, _ := p.gradOf(out)
 	p.graph.loss(p, each, grad, out.m)
 	p.losses = p.export(each)
@@ -91,7 +98,7 @@ func (p *Pass) sumLoss() {
 
 // merge adds up the readers' shares of a node's gradient.
 func (p *Pass) merge(i int) {
-	v := p.outputs[i]
+	v := p.nodes[i].output
 	if v.fixed {
 		return
 	}

@@ -95,12 +95,14 @@ func (g *Graph) spread(shares int) []int {
 	for share := range starts {
 		starts[share] = make([]int, n+1)
 		for end := n; end > 0; end-- {
-			starts[share][end] = end // empty, unless that gains
-			for start := range end {
-				if cost := max(worst[start], before[end]-before[start]+crossing[start]+crossing[end]); cost < worst[end] {
-					worst[end], starts[share][end] = cost, start
+			// The share stays empty unless that gains, and no longer piece can once its layers alone cost more.
+			best, first := worst[end], end
+			for start := end - 1; start >= 0 && before[end]-before[start]+crossing[end] <= best; start-- {
+				if cost := max(worst[start], before[end]-before[start]+crossing[start]+crossing[end]); cost <= best && cost < worst[end] {
+					best, first = cost, start
 				}
 			}
+			worst[end], starts[share][end] = best, first
 		}
 	}
 	shareOf := make([]int, n)

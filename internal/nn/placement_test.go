@@ -2,6 +2,9 @@ package nn
 
 import (
 	"fmt"
+	"math/rand/v2"
+	"runtime"
+	"slices"
 	"strings"
 	"testing"
 
@@ -39,6 +42,61 @@ func TestLayersAreSpreadByTheirCost(t *testing.T) {
 		}
 		if strings.Join(got, " ") != c.want {
 			t.Errorf("got %s, want %s", strings.Join(got, " "), c.want)
+		}
+	}
+}
+
+func bytesAllocated(do func()) uint64 {
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	do()
+	runtime.ReadMemStats(&after)
+	return after.TotalAlloc - before.TotalAlloc
+}
+
+// chainOf returns so many dense layers, each on a device of its own.
+func chainOf(n int) string {
+	text := "name: l0, type: embedding, columns: [a], dim: 1"
+	for i := 1; i < n; i++ {
+		text += fmt.Sprintf("\nname: l%d, type: dense, inputs: [l%d], units: 1, device: 'cpu:%[1]d'", i, i-1)
+	}
+	return text
+}
+
+func TestARunDoesNotGrowAsItsDevicesTimesItsLayers(t *testing.T) {
+	g := newPass(t, chainOf(maxLayers), feature.Binary).graph
+	program := g.Program(g.Place([]device.Name{{}}), false)
+	got := bytesAllocated(func() { program.NewRun(make([]device.Device, maxLayers)...) })
+	if got > maxLayers<<11 {
+		t.Errorf("a run took %d bytes for each device", got/maxLayers)
+	}
+}
+
+// Among several devices, the order of one's tasks depends on when their inputs arrive.
+func TestMemoryDoesNotGrowAsTheOrderOfTasksVaries(t *testing.T) {
+	const examples, units = 4096, 256
+	p, b := newPass(t, chainOf(10)+fmt.Sprintf(`
+		name: e, type: embedding, columns: [b], dim: 1
+		name: wide, type: dense, inputs: [e], units: %d, bias: false
+		name: narrow, type: dense, inputs: [wide], units: 1
+		name: top, type: add, inputs: [l9, narrow]`, units), feature.Binary), randomBatch(examples)
+	r, store := rand.New(rand.NewPCG(1, 2)), unwarned{&mapStore{grads: map[cell]float32{}}}
+	step := func() {
+		p.BeginTraining(store, b, []int32{0, examples}, 0)
+		for done := []int{}; len(done) < len(p.tasks); {
+			next := r.IntN(len(p.tasks))
+			if slices.Contains(done, next) || slices.ContainsFunc(p.tasks[next].Needs, func(n int) bool { return !slices.Contains(done, n) }) {
+				continue
+			}
+			if done = append(done, next); p.Do(next) != nil {
+				t.Fatal(p.err)
+			}
+		}
+	}
+	step()
+	for range 10 {
+		if got := bytesAllocated(step); got >= 4*examples*units {
+			t.Fatalf("a later step allocated %d bytes, enough for the widest layer", got)
 		}
 	}
 }

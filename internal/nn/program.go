@@ -9,7 +9,7 @@ import (
 // A Program is a placed graph, as tasks for its devices. It never changes, and
 // any number of runs may share it.
 type Program struct {
-	// Scoring and Training are the tasks of a Run that began with Score or Train.
+	// Scoring and Training are the tasks of a Run after BeginScoring or BeginTraining.
 	Scoring, Training *pipeline.Plan
 
 	graph *Graph
@@ -22,6 +22,7 @@ type task struct {
 	pipeline.Task
 	do      func(p *Pass)
 	counted phase
+	number  int // among its device's tasks
 }
 
 // A phase says towards which of a run's times a task counts.
@@ -40,7 +41,7 @@ type band struct{ place, first, cols int }
 // With early set, a gradient is pushed as soon as it is complete; that holds the
 // device up, and is worth it if pushes take long to arrive.
 func (g *Graph) Program(p Placement, early bool) *Program {
-	w := writer{Program: &Program{graph: g, of: p.of, bands: make([][]band, len(g.Params))}, several: len(p.Devices) > 1, early: early}
+	w := writer{Program: &Program{graph: g, of: p.of, bands: make([][]band, len(g.Params))}, several: len(p.Devices) > 1, early: early, count: map[int]int{}}
 	if w.of == nil {
 		w.of = make([]int, len(g.nodes))
 	}
@@ -55,6 +56,7 @@ func (g *Graph) Program(p Placement, early bool) *Program {
 type writer struct {
 	*Program
 	several, early bool
+	count          map[int]int // of each device's tasks so far
 }
 
 // late is added to the rank of a task that no layer waits for.
@@ -62,7 +64,8 @@ const late = 1 << 24
 
 func (w *writer) add(kind, subject string, counted phase, place int, needs []int, do func(p *Pass)) int {
 	t := pipeline.Task{Device: place, Needs: needs, Rank: len(w.tasks), Kind: kind, Subject: subject}
-	w.tasks = append(w.tasks, task{t, do, counted})
+	w.tasks = append(w.tasks, task{t, do, counted, w.count[place]})
+	w.count[place]++
 	return t.Rank
 }
 

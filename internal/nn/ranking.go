@@ -1,9 +1,11 @@
 package nn
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/gradmesh/gradmesh/internal/device"
 	"github.com/gradmesh/gradmesh/internal/feature"
@@ -65,17 +67,20 @@ func buildPair(_ *builder, l *Layer, in []shape) (shape, forward, error) {
 // pairs. Within it, a pair counts as the product of its two weights.
 func groupLoss(p *Pass, losses, grad, scores device.Matrix) {
 	labels, weights, groups := p.batch.Labels[p.first:], p.batch.Weights[p.first:], p.batch.Groups[p.first:][:p.n]
+	order := p.scratch(p.n)
 	p.dev.Loss(device.Pairwise, losses, grad, scores, p.upload(p.n, 5, func(host []float32) {
 		for first, end := 0, 0; first < p.n; first = end {
-			var total, pairs float64
 			for end = first; end < p.n && groups[end] == groups[first]; end++ {
-				var others float64
-				for j := first; j < end; j++ {
-					if labels[j] != labels[end] {
-						others += float64(weights[j])
-					}
+				order[end] = int32(end)
+			}
+			byLabel := order[first:end]
+			slices.SortFunc(byLabel, func(a, b int32) int { return cmp.Or(cmp.Compare(labels[a], labels[b]), cmp.Compare(a, b)) })
+			var total, lower, pairs float64 // lower is the weight of the rows with lower labels
+			for at, i := range byLabel {
+				if at > 0 && labels[i] != labels[byLabel[at-1]] {
+					lower = total
 				}
-				total, pairs = total+float64(weights[end]), pairs+float64(others*float64(weights[end]))
+				total, pairs = total+float64(weights[i]), pairs+float64(lower*float64(weights[i]))
 			}
 			for i := first; i < end; i++ {
 				var share float64

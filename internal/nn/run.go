@@ -48,9 +48,7 @@ func (prog *Program) NewRun(devices ...device.Device) *Run {
 	g := prog.graph
 	r := &Run{Program: prog, plans: make([]plan, len(g.lookups)), nodes: make([]nodeState, len(g.nodes)), shared: make([]sharedParam, len(g.Params))}
 	for place, dev := range devices {
-		r.passes = append(r.passes, &Pass{
-			Run: r, dev: dev, place: place, params: make([]paramState, len(g.Params)), outputs: make([]*value, len(g.nodes)),
-		})
+		r.passes = append(r.passes, &Pass{Run: r, dev: dev, place: place, copies: map[int]*value{}, borrowed: map[*Param]device.Matrix{}})
 	}
 	for i := range r.shared {
 		r.shared[i].sums = make([][]float32, len(prog.bands[i]))
@@ -100,7 +98,8 @@ func (r *Run) begin(s Store, b *feature.Batch, lanes []int32) {
 	}
 	for _, p := range r.passes {
 		p.dev.Reset()
-		clear(p.params)
+		clear(p.copies)
+		clear(p.borrowed)
 		clear(p.spent[:])
 		p.ints, p.err = p.ints[:0], nil
 	}
@@ -110,6 +109,7 @@ func (r *Run) begin(s Store, b *feature.Batch, lanes []int32) {
 func (r *Run) Do(task int) error {
 	t, began := &r.tasks[task], time.Now()
 	p := r.passes[t.Device]
+	p.dev.Begin(t.number)
 	t.do(p)
 	p.spent[t.counted] += time.Since(began)
 	return p.err

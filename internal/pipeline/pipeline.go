@@ -5,6 +5,7 @@ package pipeline
 
 import (
 	"cmp"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -58,6 +59,10 @@ type Work interface {
 
 // A Pipeline serves one goroutine at a time.
 type Pipeline struct {
+	// An input tends to arrive sooner than a sleeping thread wakes. But with more
+	// devices than cores, one that looks for it keeps another from making it.
+	spins bool
+
 	// mu guards the queues and the fields below, and is held for Begin and End.
 	mu      sync.Mutex
 	devices []*device
@@ -87,7 +92,7 @@ type slot struct {
 // New returns a pipeline with a device for each track, which may be nil, and
 // room for so many runs at once.
 func New(tracks []*trace.Track, slots int) *Pipeline {
-	p := &Pipeline{slots: make([]slot, slots)}
+	p := &Pipeline{spins: len(tracks) <= runtime.GOMAXPROCS(0), slots: make([]slot, slots)}
 	for _, track := range tracks {
 		p.devices = append(p.devices, &device{track: track, wake: sync.Cond{L: &p.mu}})
 	}
@@ -147,10 +152,11 @@ func (p *Pipeline) serve(d *device) {
 	defer p.mu.Unlock()
 	for waited := true; ; waited = false {
 		if len(d.queue) == 0 {
-			// An input tends to arrive sooner than a sleeping thread wakes.
-			p.mu.Unlock()
-			parallel.Await(func() bool { return d.queued.Load() > 0 || p.over.Load() })
-			p.mu.Lock()
+			if p.spins {
+				p.mu.Unlock()
+				parallel.Await(func() bool { return d.queued.Load() > 0 || p.over.Load() })
+				p.mu.Lock()
+			}
 			for waited = true; len(d.queue) == 0 && !p.over.Load(); {
 				d.wake.Wait()
 			}

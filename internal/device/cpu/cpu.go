@@ -3,8 +3,6 @@
 package cpu
 
 import (
-	"slices"
-
 	"github.com/gradmesh/gradmesh/internal/device"
 	"github.com/gradmesh/gradmesh/internal/kernel"
 )
@@ -12,14 +10,11 @@ import (
 // Device implements device.Device.
 type Device struct {
 	threads int
-	// The nth matrix since Reset has the nth buffer. Steps repeat themselves,
-	// so the buffers soon fit.
-	buffers []*buffer
-	used    int
+	buffers device.Stock[buffer]
 	terms   []kernel.Term
-	// The steady matrices since Reset, and their packed forms, which are reused as buffers are.
-	steady []operand
-	packed []*kernel.Packed
+	group   []float32                  // of pairwise
+	steady  map[operand]*kernel.Packed // since Reset
+	packed  device.Stock[kernel.Packed]
 }
 
 type operand struct {
@@ -30,15 +25,13 @@ type operand struct {
 type buffer struct{ data []float32 }
 
 // New returns a device whose matrix products may use the given number of threads.
-func New(threads int) *Device { return &Device{threads: threads} }
+func New(threads int) *Device {
+	return &Device{threads: threads, steady: map[operand]*kernel.Packed{}}
+}
 
 // New implements device.Device.
 func (d *Device) New(rows, cols int) device.Matrix {
-	if d.used == len(d.buffers) {
-		d.buffers = append(d.buffers, new(buffer))
-	}
-	b := d.buffers[d.used]
-	d.used++
+	b := d.buffers.Take()
 	if n := rows * cols; len(b.data) < n {
 		b.data = kernel.Aligned(n + n/8)
 	}
@@ -46,7 +39,17 @@ func (d *Device) New(rows, cols int) device.Matrix {
 }
 
 // Reset implements device.Device.
-func (d *Device) Reset() { d.used, d.steady = 0, d.steady[:0] }
+func (d *Device) Reset() {
+	d.buffers.Reset()
+	d.packed.Reset()
+	clear(d.steady)
+}
+
+// Begin implements device.Device.
+func (d *Device) Begin(task int) {
+	d.buffers.Begin(task)
+	d.packed.Begin(task)
+}
 
 // Upload implements device.Device.
 func (d *Device) Upload(m device.Matrix, fill func([]float32)) { fill(d.Download(m)) }
@@ -66,7 +69,7 @@ func (d *Device) Wait() error { return nil }
 
 // Close implements device.Device.
 func (d *Device) Close() error {
-	*d = Device{threads: d.threads}
+	*d = *New(d.threads)
 	return nil
 }
 
@@ -100,14 +103,13 @@ func (d *Device) MatMul(dst device.Matrix, p device.Product) {
 		kernel.MatMul(d.threads, view(dst), view(p.A), b, finish)
 		return
 	}
-	i := slices.Index(d.steady, operand{p.B, p.TransposeB})
-	if i < 0 {
-		if i, d.steady = len(d.steady), append(d.steady, operand{p.B, p.TransposeB}); i == len(d.packed) {
-			d.packed = append(d.packed, new(kernel.Packed))
-		}
-		d.packed[i].Set(b)
+	packed := d.steady[operand{p.B, p.TransposeB}]
+	if packed == nil {
+		packed = d.packed.Take()
+		packed.Set(b)
+		d.steady[operand{p.B, p.TransposeB}] = packed
 	}
-	kernel.MatMulPacked(d.threads, view(dst), view(p.A), d.packed[i], finish)
+	kernel.MatMulPacked(d.threads, view(dst), view(p.A), packed, finish)
 }
 
 var one = []float32{1}

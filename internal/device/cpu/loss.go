@@ -9,7 +9,7 @@ import (
 func (d *Device) Loss(kind device.Loss, losses, grad, scores, targets device.Matrix) {
 	out, dz, z, t := view(losses), view(grad), view(scores), view(targets)
 	if kind == device.Pairwise {
-		pairwise(out, dz, z, t)
+		d.pairwise(out, dz, z, t)
 		return
 	}
 	each := [...]func(dz, z []float32, label float32) float32{
@@ -46,19 +46,23 @@ func squared(dz, z []float32, label float32) float32 {
 }
 
 // pairwise sums over each example's group in order. A pair's loss goes to the better of the two.
-func pairwise(out, dz, z, targets kernel.Matrix) {
-	for i := range z.Rows {
-		own := targets.Row(i)
-		var loss, grad float32
-		for j := i - int(own[3]); j < i+int(own[4]); j++ {
-			other, lead := targets.Row(j), z.Row(i)[0]-z.Row(j)[0]
-			if own[0] > other[0] {
-				loss += float32((kernel.Log1p(kernel.Exp(min(lead, -lead))) + max(-lead, 0)) * other[1])
-				grad -= float32(kernel.Sigmoid.At(-lead) * other[1])
-			} else if own[0] < other[0] {
-				grad += float32(kernel.Sigmoid.At(lead) * other[1])
-			}
+func (d *Device) pairwise(out, dz, z, targets kernel.Matrix) {
+	const vector = 8
+	for first, rows := 0, 0; first < z.Rows; first += rows {
+		// Rows past the group's end spare the kernel a slow tail, and are dropped.
+		rows = int(targets.Row(first)[4])
+		n := (rows + vector - 1) / vector * vector
+		d.group = append(d.group[:0], make([]float32, 4*n)...)
+		losses, grads, scores, labels := d.group[:n], d.group[n:2*n], d.group[2*n:3*n], d.group[3*n:]
+		for i := range rows {
+			scores[i], labels[i] = z.Row(first + i)[0], targets.Row(first + i)[0]
 		}
-		out.Row(i)[0], dz.Row(i)[0] = loss*own[2], grad*own[2]
+		for j := range rows {
+			kernel.AddRival(losses, grads, scores, labels, scores[j], labels[j], targets.Row(first + j)[1])
+		}
+		for i := range rows {
+			share := targets.Row(first + i)[2]
+			out.Row(first + i)[0], dz.Row(first + i)[0] = losses[i]*share, grads[i]*share
+		}
 	}
 }

@@ -61,7 +61,15 @@ func (d *Device) Reset() {
 	if !d.thread.idle {
 		_ = d.Wait() // the next Wait reports it again
 	}
-	d.memory.used, d.staging.used, d.shares = 0, 0, device.Matrix{}
+	d.memory.Reset()
+	d.staging.Reset()
+	d.shares = device.Matrix{}
+}
+
+// Begin implements device.Device.
+func (d *Device) Begin(task int) {
+	d.memory.Begin(task)
+	d.staging.Begin(task)
 }
 
 // Upload implements device.Device.

@@ -13,21 +13,15 @@ type buffer struct {
 	bytes   int
 }
 
-// A pool gives the nth request since a reset the nth buffer. Steps repeat
-// themselves, so the buffers soon fit.
+// A pool is a device's buffers of one kind.
 type pool struct {
 	what           string
 	allocate, free function
-	buffers        []*buffer
-	used           int
+	device.Stock[buffer]
 }
 
 func (p *pool) take(t *thread, bytes int) *buffer {
-	if p.used == len(p.buffers) {
-		p.buffers = append(p.buffers, new(buffer))
-	}
-	b := p.buffers[p.used]
-	p.used++
+	b := p.Take()
 	if b.address == 0 || b.bytes < bytes {
 		// A failure stays with the thread, for Wait to report.
 		_ = t.do(func(t *thread) { p.grow(t, b, bytes) })
@@ -56,10 +50,10 @@ func (p *pool) grow(t *thread, b *buffer, bytes int) {
 func mebibytes(bytes uint64) float64 { return float64(bytes) / (1 << 20) }
 
 func (p *pool) close(t *thread) {
-	for _, b := range p.buffers {
+	for b := range p.All() {
 		t.release(p.free, b.address)
 	}
-	p.buffers, p.used = nil, 0
+	p.Stock = device.Stock[buffer]{}
 }
 
 // A view is a matrix as the kernels take it.
