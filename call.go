@@ -9,8 +9,8 @@ import (
 )
 
 // A Call is a pull or a push that has been started. The slices that it was given
-// are lent to it until it is done. Cancelling its context ends it early; a push
-// may then have been applied or not.
+// are lent to it until it is done. Cancelling its context ends it early. A push
+// that has advanced its parameter's Step still goes ahead, from a copy.
 type Call struct {
 	calls    *calls
 	op, name string
@@ -32,6 +32,7 @@ type Call struct {
 	number     uint64
 	prev, next *Call // among the calls in progress
 	collected  bool
+	charged    time.Duration // to its activity, by WaitFor
 }
 
 // Wait returns the call's error, once it is done.
@@ -47,6 +48,24 @@ func (c *Call) Wait() error {
 		c.calls.collect(c)
 	}
 	return c.err
+}
+
+// WaitFor waits for at most d, and reports whether the call is done. Unlike a
+// wait on Done, it counts in Stats. The error is left for Wait.
+func (c *Call) WaitFor(d time.Duration) (done bool) {
+	start := c.calls.block()
+	defer func() { c.calls.unblockPart(start, c, done) }()
+	select {
+	case <-c.done:
+		return true
+	default:
+	}
+	select {
+	case <-c.done:
+		return true
+	case <-time.After(d):
+		return false
+	}
 }
 
 // Done returns a channel that is closed when the call is done.

@@ -207,6 +207,20 @@ func (cs *calls) unblock(since time.Duration, a activity, waited time.Duration) 
 	cs.meter.unblock(since, a, waited)
 }
 
+// unblockPart ends one of several waits for a call. How much of them went to
+// waiting for other workers is known only once it is done.
+func (cs *calls) unblockPart(since time.Duration, c *Call, done bool) {
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	spent := &cs.meter.spent
+	before := spent[c.activity]
+	cs.meter.unblock(since, c.activity, 0)
+	if c.charged += spent[c.activity] - before; done {
+		waited := min(c.waited, c.charged)
+		spent[c.activity], spent[waiting], c.charged = spent[c.activity]-waited, spent[waiting]+waited, 0
+	}
+}
+
 func (cs *calls) spent() [activities]time.Duration {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()

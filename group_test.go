@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/gradmesh/gradmesh"
 )
@@ -68,9 +69,32 @@ func TestCancelledPushEndsItsWaitForOthers(t *testing.T) {
 	wantError(t, pull.Wait(), context.Canceled, `pull "w"`)
 	clear(grad) // it is ours again, as the race detector can tell
 
-	// That step may be taken or not, but the next one is whole.
+	// The push keeps its place in its step, and a digest waits for that.
+	other, _ := counters(workers[1])
+	closing := other.StartPush(ctx, ones)
+	digest := must(workers[0].Digest(ctx))
+	if check(t, closing.Wait()); digest != must(workers[1].Digest(ctx)) {
+		t.Error("a digest overtook a cancelled push")
+	}
+	wantSame(t, "the step", values(w), all(big, 2))
+
 	check(t, workers[1].Leave(ctx))
-	check(t, w.Set(ctx, grad))
 	check(t, w.PushPull(ctx, grad, ones))
-	wantSame(t, "the next step", grad, ones)
+	wantSame(t, "the next step", grad, all(big, 3))
+}
+
+func TestWaitingInSlicesCountsAsWaitingForOthers(t *testing.T) {
+	workers, _ := layout(1).hire(t, gradmesh.Options{Workers: 2})
+	_, first := counters(workers[0])
+	_, second := counters(workers[1])
+	push := first.StartPush(ctx, nil, nil)
+	wantError(t, errorOf(workers[0].Find(ctx, "x")), gradmesh.ErrNotFound) // so the push has arrived
+	if push.WaitFor(20 * time.Millisecond) {
+		t.Fatal("a push is done before its step")
+	}
+	check(t, second.Push(ctx, nil, nil))
+	<-push.Done()
+	if done, s := push.WaitFor(0), workers[0].Stats(); !done || s.Waiting < 20*time.Millisecond {
+		t.Errorf("done is %v, with %+v", done, s)
+	}
 }

@@ -3,12 +3,10 @@ package gradmesh
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 	"runtime"
 	"slices"
 
 	"github.com/gradmesh/gradmesh/internal/checkpoint"
-	"github.com/gradmesh/gradmesh/internal/param"
 	"github.com/gradmesh/gradmesh/optim"
 )
 
@@ -52,10 +50,14 @@ func infoOf(m *checkpoint.Manifest) Info {
 // this client's pushes and holds new ones back; other clients must hold their
 // own. Neither an open step's partials nor what has accrued since the last
 // exchange is saved.
+//
+// When several clients ask to save the same state and meta to the same folder,
+// one writes it, and all return once it is whole. If that one fails or dies, the
+// next takes over. None waits for clients that do not ask.
 func (c *Client) Save(ctx context.Context, dir string, meta json.RawMessage) (Info, error) {
 	var m *checkpoint.Manifest
-	err := c.read(ctx, func(sources []checkpoint.Source) (err error) {
-		m, err = checkpoint.Save(ctx, dir, sources, meta, c.options.Threads)
+	err := c.whileStill(ctx, func() (err error) {
+		m, err = c.link.Save(ctx, dir, meta)
 		return err
 	})
 	if err != nil {
@@ -66,39 +68,33 @@ func (c *Client) Save(ctx context.Context, dir string, meta json.RawMessage) (In
 
 // Digest returns the SHA-256 digest of all parameters' values, in hexadecimal.
 // It is the digest that Save would record.
-func (c *Client) Digest(ctx context.Context) (string, error) {
-	var digest string
-	err := c.read(ctx, func(sources []checkpoint.Source) (err error) {
-		digest, err = checkpoint.Digest(ctx, sources, c.options.Threads)
+func (c *Client) Digest(ctx context.Context) (digest string, err error) {
+	err = c.whileStill(ctx, func() (err error) {
+		digest, err = c.link.Digest(ctx)
 		return err
 	})
-	if err != nil {
-		return "", fmt.Errorf("digest: %w", err)
-	}
-	return digest, nil
+	return digest, named("digest", err)
 }
 
-func (c *Client) read(ctx context.Context, fn func([]checkpoint.Source) error) error {
+func (c *Client) whileStill(ctx context.Context, fn func() error) error {
 	if err := c.ready(ctx); err != nil {
 		return err
 	}
-	return c.calls.pause(ctx, func() error { return c.link.Read(ctx, fn) })
+	return c.calls.pause(ctx, fn)
 }
 
 // Load verifies the model in dir and adds its parameters to the store, where
-// FindTensor and FindTable find them. Each keeps its seed, state and version, so
-// training goes on exactly. If a name is taken, nothing is added.
+// Find finds them. Each keeps its seed, state and version, so training goes on
+// exactly. If a name is taken, nothing is added.
+//
+// When several clients ask to load the same model, one does, and all return once
+// it is there. That does not extend to a model that an earlier job loaded and
+// went on to change, whose names count as taken.
 func (c *Client) Load(ctx context.Context, dir string) (Info, error) {
 	var m *checkpoint.Manifest
 	err := c.ready(ctx)
 	if err == nil {
-		err = c.link.Restore(ctx, func(open func(param.Record) (checkpoint.Sink, error)) (err error) {
-			m, err = checkpoint.Read(ctx, dir, c.options.Threads, func(r param.Record) (checkpoint.Sink, error) {
-				sink, err := open(r)
-				return sink, failed("parameter", r.Name, err)
-			})
-			return err
-		})
+		m, err = c.link.Load(ctx, dir)
 	}
 	if err != nil {
 		return Info{}, failed("load", dir, err)

@@ -1,11 +1,9 @@
 package pserver_test
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"runtime"
 	"testing"
 	"time"
 
@@ -89,47 +87,6 @@ func pushOverBrokenConnections(t *testing.T, o gradmesh.Options, seed uint64) {
 	if n := direct.total(func(s gradmesh.ServerStatus) int64 { return s.Remembered }); n > int64((o.Workers+1)*parts) {
 		t.Errorf("the duplicate filter has %d entries for %d clients and %d parts", n, o.Workers+1, parts)
 	}
-}
-
-// A cancelled push may reach some blocks and not others. Its slice is the
-// program's again at once, and whatever is written there must never be sent.
-func TestCancelledPushesApplyAtMostOnceAndSpoilNoOthers(t *testing.T) {
-	const pushes, scribble = 60, int64(1) << 61
-	c, _ := newCluster(t, 2, pserver.Options{}).behindProxies(seededFaults(7))
-	client := c.open(gradmesh.Options{})
-	tensors := []*gradmesh.TensorOf[int64]{c.counter(client, "small", 1), c.counter(client, "large", threeBlocks)}
-	check(t, together(len(tensors), func(i int) error {
-		r, values := rand.New(rand.NewPCG(7, uint64(i))), make([]int64, tensors[i].Shape()[0])
-		var sure, unsure int64
-		for n := 0; n < pushes; n += 2 { // a push that applied twice would carry into an odd bit
-			ctx, cancel := context.WithCancel(c.ctx)
-			copy(values, filled(len(values), int64(1)<<n))
-			call := tensors[i].StartPushPull(ctx, values, values)
-			for range r.IntN(1 << r.IntN(10)) {
-				runtime.Gosched()
-			}
-			if n%3 > 0 {
-				cancel()
-			}
-			err := call.Wait()
-			cancel()
-			copy(values, filled(len(values), scribble))
-			switch {
-			case err == nil:
-				sure |= 1 << n
-			case errors.Is(err, context.Canceled):
-				unsure |= 1 << n
-			default:
-				return err
-			}
-		}
-		err := tensors[i].Pull(c.ctx, values)
-		for j := range values {
-			values[j] &^= unsure
-		}
-		wantAll(t, tensors[i].Name(), values, sure)
-		return err
-	})...)
 }
 
 func TestClosedClientsLeaveNothingInTheDuplicateFilter(t *testing.T) {

@@ -71,6 +71,13 @@ func (m *Manifest) encode() ([]byte, error) {
 	return bytes.Replace(buf.Bytes(), []byte(blankChecksum), []byte(m.Checksum), 1), nil
 }
 
+// Contents is a hash of the parameters, with their settings, versions, values
+// and state. Unlike Checksum it leaves Meta out.
+func (m *Manifest) Contents() string {
+	text, _ := json.Marshal(m.Parameters) // resolved numbers are finite
+	return fmt.Sprintf("%x", xxh3.Hash128(text).Bytes())
+}
+
 // Exists reports whether dir holds a manifest, sound or not.
 func Exists(dir string) bool {
 	_, err := os.Lstat(filepath.Join(dir, ManifestName))

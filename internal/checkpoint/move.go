@@ -57,7 +57,7 @@ func move(d disk, staging, dir string) error {
 	if err != nil {
 		return err
 	}
-	defer folder.Close()
+	defer unlock(folder)
 	if err := checkTarget(staging, folder); err != nil {
 		return err
 	}
@@ -111,6 +111,12 @@ func lock(dir string) (*os.File, error) {
 		err = unix.Flock(int(folder.Fd()), unix.LOCK_EX)
 	}
 	return folder, nil
+}
+
+// unlock does not rely on closing, as a forked child may hold a copy of the descriptor.
+func unlock(folder *os.File) {
+	_ = unix.Flock(int(folder.Fd()), unix.LOCK_UN) // fails only where lock did
+	_ = folder.Close()
 }
 
 func checkTarget(staging string, folder *os.File) error {

@@ -3,7 +3,9 @@ package checkpoint
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -34,6 +36,27 @@ func Read(ctx context.Context, dir string, threads int, open func(param.Record) 
 		return nil, corrupt(ManifestName, "its digest is %s, but that of the parts is %s", m.Digest, d)
 	}
 	return m, nil
+}
+
+// Saved returns the manifest in dir if that has the given Contents and meta, and
+// its parts are there in full. It does not verify their checksums.
+func Saved(dir, contents string, meta json.RawMessage) *Manifest {
+	meta, err := compact(meta)
+	if err != nil {
+		return nil
+	}
+	m, files, err := openModel(dir)
+	defer closeAll(files)
+	if err != nil || m.Contents() != contents || !bytes.Equal(m.Meta, meta) {
+		return nil
+	}
+	for i := range m.Parameters {
+		r := reader{entry: &m.Parameters[i], part: newPart(m.Parameters[i].Record, newDigest()), file: files[i]}
+		if r.checkLayout() != nil {
+			return nil
+		}
+	}
+	return m
 }
 
 // openModel opens a manifest and all of its parts, so that a model that is
@@ -87,12 +110,14 @@ type reader struct {
 
 func (r *reader) read(ctx context.Context, threads int, open func(param.Record) (Sink, error)) error {
 	err := r.checkLayout()
-	var sink Sink
-	if err == nil && open != nil {
-		sink, err = open(r.entry.Record)
-	}
 	if err != nil {
 		return err
+	}
+	var sink Sink
+	if open != nil {
+		if sink, err = open(r.entry.Record); err != nil {
+			return fmt.Errorf("parameter %q: %w", r.entry.Name, err)
+		}
 	}
 	err = r.part.eachBlock(ctx, func(b *param.Block) error {
 		if err := r.part.eachArray(threads, r.readArray); err != nil {

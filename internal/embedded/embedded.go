@@ -4,6 +4,7 @@ package embedded
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -19,6 +20,7 @@ import (
 // A Link has a store of its own.
 type Link struct {
 	store       *store.Store
+	threads     int
 	initialised atomic.Bool
 
 	// reading makes Close wait for a save, instead of spoiling it.
@@ -29,7 +31,7 @@ type Link struct {
 
 // New returns a link to an empty store.
 func New(threads int, maxMemory int64) *Link {
-	return &Link{store: store.New(store.Options{Threads: threads, MaxMemory: maxMemory}), params: map[string]*parameter{}}
+	return &Link{store: store.New(store.Options{Threads: threads, MaxMemory: maxMemory}), threads: threads, params: map[string]*parameter{}}
 }
 
 // BeginInit implements link.Link.
@@ -87,8 +89,25 @@ func (l *Link) Find(_ context.Context, name string) (link.Param, error) {
 	return nil, param.ErrNotFound
 }
 
-// Read implements link.Link.
-func (l *Link) Read(_ context.Context, fn func([]checkpoint.Source) error) error {
+// Digest implements link.Link.
+func (l *Link) Digest(ctx context.Context) (digest string, err error) {
+	err = l.readAll(func(sources []checkpoint.Source) (err error) {
+		digest, err = checkpoint.Digest(ctx, sources, l.threads)
+		return err
+	})
+	return digest, err
+}
+
+// Save implements link.Link.
+func (l *Link) Save(ctx context.Context, dir string, meta json.RawMessage) (m *checkpoint.Manifest, err error) {
+	err = l.readAll(func(sources []checkpoint.Source) (err error) {
+		m, err = checkpoint.Save(ctx, dir, sources, meta, l.threads)
+		return err
+	})
+	return m, err
+}
+
+func (l *Link) readAll(fn func([]checkpoint.Source) error) error {
 	l.reading.Lock()
 	defer l.reading.Unlock()
 	l.mu.Lock()
@@ -106,10 +125,10 @@ func (l *Link) Read(_ context.Context, fn func([]checkpoint.Source) error) error
 	return fn(sources)
 }
 
-// Restore implements link.Link.
-func (l *Link) Restore(_ context.Context, fill func(func(param.Record) (checkpoint.Sink, error)) error) error {
+// Load implements link.Link.
+func (l *Link) Load(ctx context.Context, dir string) (*checkpoint.Manifest, error) {
 	built := map[string]*parameter{}
-	err := fill(func(r param.Record) (checkpoint.Sink, error) {
+	m, err := checkpoint.Read(ctx, dir, l.threads, func(r param.Record) (checkpoint.Sink, error) {
 		p, err := l.build(r)
 		if err != nil {
 			return nil, err
@@ -123,7 +142,7 @@ func (l *Link) Restore(_ context.Context, fill func(func(param.Record) (checkpoi
 	if err != nil {
 		free(built)
 	}
-	return err
+	return m, err
 }
 
 func (l *Link) adopt(built map[string]*parameter) error {

@@ -9,15 +9,21 @@ import (
 	"github.com/gradmesh/gradmesh/internal/wire"
 )
 
-// claims is the first server's election of the one client that may create
-// parameters. What that client creates is hidden from the others until it
-// releases its claim, and is dropped if it dies first.
+// claims is the first server's election of the one client that may create, save
+// or load parameters. What that client creates is hidden from the others until
+// it releases its claim, and is dropped if it dies first.
 type claims struct {
 	holder      *session // nil while the right is free
 	ticket      uint64   // the holder's, or the last holder's
 	abandoned   uint64
 	initialised bool
 	queue       []claimant
+	notes       map[string]note // by task
+}
+
+type note struct {
+	wire.Note
+	author *session
 }
 
 // A claimant is a request that may have to wait for the holder. try answers it
@@ -70,6 +76,9 @@ func (h *Hub) claim(r *request, m wire.Claim) (ready bool) {
 				s.activeAt.Store(int64(h.now()))
 			}
 			grant = wire.Grant{Ticket: h.ticket, Abandoned: h.abandoned}
+			if n, ok := h.notes[m.Task]; ok {
+				grant.Last, grant.Fellow = &n.Note, n.author.isConnected() || s.group != nil && s.group == n.author.group
+			}
 		}
 		r.answer = wire.Marshal(grant)
 		return true
@@ -89,6 +98,12 @@ func (h *Hub) releaseClaim(r *request, m wire.Release) (ready bool) {
 		h.abandon(s)
 	case h.holder == s && h.ticket == m.Ticket:
 		h.holder, h.initialised, s.published = nil, h.initialised || m.Init, m.Ticket
+		for task, n := range m.Notes {
+			// There is one task of saving, and each load but an empty one adds a parameter.
+			if _, known := h.notes[task]; known || len(h.notes) < len(h.byName)+2 {
+				h.notes[task] = note{n, s}
+			}
+		}
 		h.serveQueue()
 	case s.published != m.Ticket:
 		r.err = errSuperseded
@@ -121,7 +136,7 @@ func (h *Hub) sweepClaims(now time.Duration) {
 	}
 	for _, c := range h.queue {
 		if timeout := c.conn.session.Timeout; now-max(c.parkedAt, time.Duration(s.activeAt.Load())) > timeout && s.conn.working.Load() == 0 {
-			c.err = fmt.Errorf("%w: waited %v for %v, which was chosen to create the parameters and has made no call in that time",
+			c.err = fmt.Errorf("%w: waited %v for %v, which was chosen to create, save or load the parameters and has made no call in that time",
 				param.ErrUnavailable, timeout, s)
 		}
 	}

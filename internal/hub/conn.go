@@ -45,6 +45,7 @@ type conn struct {
 	waiting atomic.Int64 // requests that are parked or released
 	// What tells a silent client from one that the server keeps waiting.
 	working, answers, reading, writing atomic.Int64
+	silence                            atomic.Int64 // how long the client has shown no sign of life
 }
 
 // A request is a frame that has not been answered yet.

@@ -99,6 +99,7 @@ func (g *gathering) merge(u *unit, settled step.Lanes) error {
 // take takes the step.
 func (g *gathering) take(u *unit) error {
 	g.tree.Within(g.leaves, step.Lanes{End: step.MaxLanes})
+	defer u.hub.changes.Add(1)
 	return u.part.Take(&g.tree, g.mode, g.rate)
 }
 

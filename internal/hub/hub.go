@@ -12,6 +12,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/gradmesh/gradmesh/internal/store"
@@ -31,7 +32,8 @@ type Hub struct {
 	store   *store.Store
 	memory  memory
 	meter   meter
-	clock   // all the hub's times are its
+	changes atomic.Uint64 // rises once a parameter has been added, removed, set or stepped
+	clock                 // all the hub's times are its
 
 	ctx   context.Context // ends at Close
 	stop  context.CancelFunc
@@ -55,6 +57,9 @@ func New(o Options) *Hub {
 		options: o, store: store.New(store.Options{Threads: o.Threads, MaxMemory: o.MaxMemory}),
 		sessions: map[string]*session{}, registry: registry{byName: map[string]*parameter{}, byHandle: map[uint32]*parameter{}},
 	}
+	h.notes = map[string]note{}
+	// From the clock, so that a restarted server does not repeat a count.
+	h.changes.Store(uint64(time.Now().UnixNano()))
 	h.startClock()
 	h.memory.setLimits(o.MaxMemory)
 	h.ctx, h.stop = context.WithCancel(context.Background())
@@ -83,7 +88,7 @@ func (h *Hub) sweep() {
 	now := h.now()
 	h.mu.Lock()
 	for _, s := range h.sessions {
-		if s.conn == nil && now-s.cutAt > s.Timeout {
+		if s.conn == nil && now-s.heardAt > s.Timeout {
 			h.end(s, lost)
 		}
 	}

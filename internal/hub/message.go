@@ -23,6 +23,9 @@ func (c *conn) doMessage(r *request, payload []byte) error {
 	case r.Op == wire.OpNames:
 		r.answer = wire.Marshal(h.names(s))
 		return c.reply(r)
+	case r.Op == wire.OpChanges:
+		r.answer = wire.Marshal(h.changes.Load())
+		return c.reply(r)
 	case r.Op == wire.OpClaim:
 		return handle(r, payload, h.claim)
 	case r.Op == wire.OpCreate:

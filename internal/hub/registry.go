@@ -113,6 +113,7 @@ func (h *Hub) place(r *request, m *wire.Create, p *parameter) (settled bool, unw
 		h.remove(old)
 	}
 	if p != nil {
+		h.changes.Add(1)
 		h.lastHandle++
 		p.handle, h.byName[m.Record.Name], h.byHandle[h.lastHandle] = h.lastHandle, p, p
 		r.answer = p.found()
@@ -141,6 +142,7 @@ func (h *Hub) build(m *wire.Create, share param.Share) (*parameter, error) {
 }
 
 func (h *Hub) remove(p *parameter) {
+	h.changes.Add(1)
 	delete(h.byName, p.record.Name)
 	delete(h.byHandle, p.handle)
 }

@@ -25,6 +25,7 @@ type session struct {
 	// Guarded by Hub.mu.
 	conn      *conn // nil while it has none
 	cutAt     time.Duration
+	heardAt   time.Duration // when its last connection last showed it to be alive
 	ended     bool
 	said      status.Worker
 	published uint64 // the ticket that it last released
@@ -145,7 +146,8 @@ func (h *Hub) detach(c *conn, forGood bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if s := c.session; s.conn == c {
-		if s.conn, s.cutAt = nil, h.now(); forGood {
+		s.conn, s.cutAt = nil, h.now()
+		if s.heardAt = s.cutAt - time.Duration(c.silence.Load()); forGood {
 			h.end(s, lost)
 		}
 	}

@@ -28,6 +28,8 @@ func (c *conn) watch() {
 		now, received, answers := c.hub.now(), c.wire.Received(), c.answers.Load()
 		silent := all.length(now, received+answers, 1, c.working.Load() == 0)
 		stalled := max(in.length(now, received, leastBytes, c.reading.Load() > 0), out.length(now, answers, 1, c.writing.Load() > 0))
+		// The socket of a dead client may stay open, as in a child that it has forked.
+		c.silence.Store(int64(silent))
 		if silent > c.session.Timeout/2 || stalled > hogging && c.hub.memory.queued.Load() > 0 {
 			c.cut()
 		}

@@ -5,6 +5,7 @@ package link
 
 import (
 	"context"
+	"encoding/json"
 	"time"
 
 	"github.com/gradmesh/gradmesh/internal/checkpoint"
@@ -25,11 +26,12 @@ type Link interface {
 	Declare(ctx context.Context, spec param.Spec, values []byte) (Param, error)
 	Find(ctx context.Context, name string) (Param, error)
 
-	// Read calls fn with every parameter, in name order. The caller has no
-	// push and no other Read in progress until it returns.
-	Read(ctx context.Context, fn func([]checkpoint.Source) error) error
-	// Restore adds the parameters that fill opens and writes: all, or none.
-	Restore(ctx context.Context, fill func(open func(param.Record) (checkpoint.Sink, error)) error) error
+	// Digest and Save read every parameter. The caller has no push in progress,
+	// and no other such call, until they return.
+	Digest(ctx context.Context) (string, error)
+	Save(ctx context.Context, dir string, meta json.RawMessage) (*checkpoint.Manifest, error)
+	// Load adds a saved model's parameters: all, or none.
+	Load(ctx context.Context, dir string) (*checkpoint.Manifest, error)
 
 	// Leave tells the other workers not to wait for this one again. With wait,
 	// it returns when they have all left. The caller has no push in progress.

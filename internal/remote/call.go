@@ -24,6 +24,7 @@ type request struct {
 
 	// Guarded by the server's mu.
 	abandoned bool
+	answered  bool
 	waited    time.Duration
 }
 
@@ -43,7 +44,8 @@ type call struct {
 	tree grad.Tree
 
 	mu         sync.Mutex
-	done       link.Done // nil once it has heard
+	done       link.Done     // nil once it has heard
+	detached   chan struct{} // of a cancelled push; closed at its end
 	unanswered int
 	err        error
 	waited     time.Duration
@@ -80,7 +82,7 @@ func (c *call) newSum() *grad.Sum {
 func (c *call) reset() {
 	for _, r := range c.requests {
 		r.payload.Reset()
-		r.dst, r.places, r.waited = nil, nil, 0
+		r.dst, r.places, r.answered, r.waited = nil, nil, false, 0
 	}
 	c.requests, c.sums, c.servers, c.dst, c.err, c.waited = c.requests[:0], c.sums[:0], 0, nil, nil, 0
 }
@@ -117,6 +119,9 @@ func (r *request) resolve(err error) {
 	if c.err == nil && c.dst != nil {
 		c.ids.fillRepeats(c.dst, c.parameter.rowBytes)
 	}
+	if c.detached != nil {
+		close(c.detached)
+	}
 	done, err, waited := c.done, c.err, c.waited
 	c.done = nil
 	c.mu.Unlock()
@@ -136,7 +141,9 @@ func (c *call) cancel(cause error) {
 		c.mu.Unlock()
 		return
 	}
-	c.err = cause
+	if c.err = cause; c.isPush {
+		c.detached = c.parameter.link.detach()
+	}
 	c.mu.Unlock()
 	for _, r := range c.requests {
 		r.server.abandon(r)

@@ -46,6 +46,7 @@ type Link struct {
 	servers []*server
 	traffic wire.Traffic
 	errands atomic.Uint64 // calls other than pushes and pulls
+	busy    atomic.Int64  // saves and loads in progress
 
 	ctx     context.Context // ends at Close
 	stop    context.CancelFunc
@@ -53,6 +54,8 @@ type Link struct {
 	tasks   sync.WaitGroup
 
 	registry
+	claims
+	detached
 }
 
 // Open joins the servers, waiting for those that are not up yet.
@@ -74,7 +77,8 @@ func open(ctx context.Context, addresses []string, o Options, servers int) (*Lin
 	if o.Staleness == wire.Sync {
 		lanes = step.Deal(o.Lanes, o.Workers, o.Rank)
 	}
-	l := &Link{options: o, runs: lanes.Runs(), registry: newRegistry()}
+	l := &Link{options: o, runs: lanes.Runs()}
+	l.byName, l.byHandle, l.claiming = map[string]*parameter{}, map[uint32]*parameter{}, make(turn, 1)
 	l.ctx, l.stop = context.WithCancel(context.Background())
 	host, _ := os.Hostname() // it only serves to tell people who is who
 	joining, ctx := errgroup.WithContext(ctx)
@@ -138,6 +142,9 @@ func union(listed, more []status.Worker) []status.Worker {
 
 // Leave implements link.Link.
 func (l *Link) Leave(ctx context.Context, wait bool) error {
+	if err := l.awaitDetached(ctx); err != nil {
+		return err
+	}
 	return tellEach(ctx, l.servers, wire.OpLeave, wire.Leave{Wait: wait})
 }
 
@@ -150,6 +157,9 @@ func (l *Link) Traffic() (sent, received int64) {
 func (l *Link) activity() uint64 {
 	if l.options.Calls == nil {
 		return 0
+	}
+	if l.busy.Load() > 0 {
+		l.errands.Add(1)
 	}
 	return l.errands.Load() + l.options.Calls()
 }

@@ -84,6 +84,7 @@ func (s *server) receive(conn *wire.Conn, head *wire.Header) error {
 		signal(s.wake)
 		return nil
 	}
+	r.answered = true
 	if s.backlog -= wire.HeaderBytes + r.Length; s.attended == r {
 		s.attended = nil
 	}

@@ -2,7 +2,6 @@ package remote
 
 import (
 	"context"
-	"errors"
 
 	"github.com/gradmesh/gradmesh/internal/link"
 	"github.com/gradmesh/gradmesh/internal/wire"
@@ -87,8 +86,6 @@ func (s *server) pump(most int) {
 	s.idle.Broadcast()
 }
 
-var cancelled = wire.EncodeError(errors.New("it was cancelled"))
-
 // sendNext sends one frame, letting go of s.mu meanwhile.
 func (s *server) sendNext(conn *wire.Conn) error {
 	if beat := s.beat; beat != nil {
@@ -106,14 +103,7 @@ func (s *server) sendNext(conn *wire.Conn) error {
 		r.resolve(nil) // its call has its error
 		return nil
 	}
-	if s.flight[r.ID] = r; r.abandoned {
-		// The push keeps its number, and its place in its step, if only to fail it.
-		s.mu.Unlock()
-		defer s.mu.Lock()
-		head.Flags = wire.Refusal
-		return conn.SendBytes(head, cancelled)
-	}
-	s.sending = r
+	s.flight[r.ID], s.sending = r, r
 	s.mu.Unlock()
 	err := conn.Send(head, &r.payload)
 	s.mu.Lock()
@@ -122,7 +112,8 @@ func (s *server) sendNext(conn *wire.Conn) error {
 	return err
 }
 
-// abandon returns once a request will not touch its program's memory again.
+// abandon returns once a request will not touch its program's memory again. A
+// push goes on from a copy, or some blocks would take its step and others not.
 func (s *server) abandon(r *request) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -133,5 +124,8 @@ func (s *server) abandon(r *request) {
 			s.conn.Close()
 		}
 		s.idle.Wait()
+	}
+	if r.Op == wire.Push && !r.answered && s.failure == nil {
+		r.payload.Own()
 	}
 }

@@ -10,17 +10,37 @@ import (
 	"github.com/gradmesh/gradmesh/internal/wire"
 )
 
-// Read implements link.Link.
-func (l *Link) Read(ctx context.Context, fn func([]checkpoint.Source) error) error {
+// Digest implements link.Link.
+func (l *Link) Digest(ctx context.Context) (digest string, err error) {
+	if err := l.awaitDetached(ctx); err != nil {
+		return "", err
+	}
 	if err := l.claiming.take(ctx); err != nil {
-		return err
+		return "", err
 	}
-	names, err := askEach[[]string](ctx, l.servers[:1], wire.OpNames, nil)
+	names, err := l.names(ctx)
 	if l.claiming.give(); err != nil {
-		return err
+		return "", err
 	}
+	err = l.readAll(ctx, names, func(sources []checkpoint.Source) (err error) {
+		digest, err = checkpoint.Digest(ctx, sources, l.options.Threads)
+		return err
+	})
+	return digest, err
+}
+
+// names lists the parameters. The caller has the turn to claim, so none is half made.
+func (l *Link) names(ctx context.Context) ([]string, error) {
+	names, err := askEach[[]string](ctx, l.servers[:1], wire.OpNames, nil)
+	if err != nil {
+		return nil, err
+	}
+	return names[0], nil
+}
+
+func (l *Link) readAll(ctx context.Context, names []string, fn func([]checkpoint.Source) error) error {
 	var sources []checkpoint.Source
-	for _, name := range names[0] {
+	for _, name := range names {
 		s := &source{ctx: ctx, link: l, name: name}
 		defer s.close()
 		sources = append(sources, s)

@@ -29,6 +29,7 @@ func newMapping(size int, huge bool) (mapping, error) {
 	skip := -uintptr(unsafe.Pointer(&whole[0])) % hugePageBytes
 	m := mapping{bytes: whole[skip:][:size:size], whole: whole}
 	adviseHugePages(m.bytes, huge)
+	withholdFromChildren(whole)
 	return m, nil
 }
 

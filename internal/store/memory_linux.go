@@ -14,6 +14,12 @@ func adviseHugePages(b []byte, huge bool) {
 	_ = unix.Madvise(b, advice) // a kernel without huge pages refuses, at no cost but speed
 }
 
+// withholdFromChildren leaves memory out of forked processes. While one lived,
+// every page that a step wrote would otherwise be copied.
+func withholdFromChildren(b []byte) {
+	_ = unix.Madvise(b, unix.MADV_DONTFORK) // refused, it costs only that copying
+}
+
 // machineMemory returns the bytes of memory and swap space.
 func machineMemory() int64 {
 	var info unix.Sysinfo_t

@@ -8,8 +8,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// adviseHugePages does nothing: only Linux takes such advice.
+// Only Linux takes such advice.
 func adviseHugePages([]byte, bool) {}
+func withholdFromChildren([]byte)  {}
 
 // machineMemory returns the bytes of memory, as macOS tells them.
 func machineMemory() int64 {

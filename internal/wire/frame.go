@@ -53,6 +53,7 @@ const (
 	OpLeave   Op = 27
 	OpBye     Op = 28
 	OpStatus  Op = 29 // answered by a status.Report
+	OpChanges Op = 30 // answered by a number that rises with each change to the parameters
 )
 
 // payloadLimit returns the longest payload that an op has, or -1 for no such op.
@@ -60,7 +61,7 @@ func (op Op) payloadLimit() int {
 	switch {
 	case op == Done || op >= Push && op <= Write:
 		return MaxPayloadBytes
-	case op >= Beat && op <= Again || op == ListIDs || op == Settle || op >= OpHello && op <= OpStatus:
+	case op >= Beat && op <= Again || op == ListIDs || op == Settle || op >= OpHello && op <= OpChanges:
 		return MaxMessageBytes
 	}
 	return -1

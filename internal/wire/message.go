@@ -66,18 +66,30 @@ type Bye struct {
 	Lost bool `json:"lost,omitempty"` // it is not leaving as a worker that has finished
 }
 
-// A Claim asks the first server for the right to create parameters, which one
-// client has at a time. It is answered by a Grant, once that right is free or
-// the claim has become needless.
+// A Claim asks the first server for the right to create, save or load parameters,
+// which one client has at a time. It is answered by a Grant, once that right is
+// free or the claim has become needless.
 type Claim struct {
 	Init bool   `json:"init,omitempty"` // needless once some client has finished initialising
 	Name string `json:"name,omitempty"` // needless once this parameter exists
+	Task string `json:"task,omitempty"` // whose last Note the Grant is to have
 }
 
 // A Grant answers a Claim.
 type Grant struct {
 	Ticket    uint64 `json:"ticket"`    // 0 if needless; else higher than any before
 	Abandoned uint64 `json:"abandoned"` // the last ticket whose holder was lost, if any
+
+	Last *Note `json:"last,omitempty"`
+	// Fellow says that the client who left Last is still connected, or is in this one's group.
+	Fellow bool `json:"fellow,omitempty"`
+}
+
+// A Note is what a client that has saved or loaded leaves for the next to ask.
+type Note struct {
+	Ticket   uint64   `json:"ticket"`
+	Contents string   `json:"contents"` // of the model's manifest
+	Changes  []uint64 `json:"changes"`  // each server's, at the time
 }
 
 // Create makes a server's share of a parameter, in place of any from an earlier
@@ -96,8 +108,9 @@ type Drop struct {
 // Release ends a claim. With a ticket it publishes the parameters created under
 // that; without, it gives up whatever the session has claimed.
 type Release struct {
-	Ticket uint64 `json:"ticket"`
-	Init   bool   `json:"init,omitempty"`
+	Ticket uint64          `json:"ticket"`
+	Init   bool            `json:"init,omitempty"`
+	Notes  map[string]Note `json:"notes,omitempty"` // by task
 }
 
 // Find asks for a parameter. While another client is creating parameters, the

@@ -30,6 +30,13 @@ func (p *Payload) Reset() {
 	p.pieces, p.words, p.length = p.pieces[:0], p.words[:0], 0
 }
 
+// Own replaces the payload's slices with a copy.
+func (p *Payload) Own() {
+	own := bytes.Join(p.pieces, nil)
+	p.Reset()
+	p.Raw(own)
+}
+
 // Len returns the payload's size in bytes.
 func (p *Payload) Len() int { return p.length }
 
