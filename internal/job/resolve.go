@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math/bits"
 	"slices"
+	"strings"
 
 	"github.com/gradmesh/gradmesh"
 	"github.com/gradmesh/gradmesh/internal/feature"
@@ -162,11 +163,24 @@ func (j *Job) checkParameters() error {
 	if j.Tensors.Idle != "" || j.Tensors.Storage != "" {
 		return j.fault("tensors", errTablesOnly)
 	}
-	err := cmp.Or(j.fault("tables", j.Tables.check()), j.fault("tensors", j.Tensors.check()))
+	err := cmp.Or(j.checkParameter(&j.Tables, "tables"), j.checkParameter(&j.Tensors, "tensors"))
 	for _, name := range j.parameterNames() {
-		err = cmp.Or(err, j.fault("parameters."+name, j.parameter(name).check()))
+		err = cmp.Or(err, j.checkParameter(j.parameter(name), "parameters", name))
 	}
 	return err
+}
+
+// checkParameter gives a fault of a formula's rule the formula's line, and any other its section's.
+func (j *Job) checkParameter(p *Parameter, section ...any) error {
+	key := strings.TrimSuffix(fmt.Sprintf(strings.Repeat("%v.", len(section)), section...), ".")
+	if err := p.check(); err != nil || p.Optimizer == nil {
+		return j.fault(key, err)
+	}
+	if _, err := p.Optimizer.Resolve(); err != nil {
+		place := cmp.Or(j.file.place(append(section, "optimizer", "formula")...), j.file.place(section...))
+		return &Error{fmt.Errorf("%s%s: optimizer: %w", place, key, err)}
+	}
+	return nil
 }
 
 func (p *Parameter) check() error {
@@ -181,13 +195,8 @@ func (p *Parameter) check() error {
 			return err
 		}
 	}
-	if p.Optimizer != nil {
-		if !p.Optimizer.Rule.Learns() {
-			return fmt.Errorf("optimizer: rule %s does not learn from gradients, so it cannot train a model", p.Optimizer.Rule)
-		}
-		if _, err := p.Optimizer.Resolve(); err != nil {
-			return fmt.Errorf("optimizer: %w", err)
-		}
+	if p.Optimizer != nil && !p.Optimizer.Rule.Learns() {
+		return fmt.Errorf("optimizer: rule %s does not learn from gradients, so it cannot train a model", p.Optimizer.Rule)
 	}
 	return nil
 }
