@@ -47,10 +47,6 @@ func (s *Sample) settleGroup() error {
 	if spec.Task == Ranking && spec.Group == "" && s.compared == InGroups {
 		return errNeedsGroup
 	}
-	if spec.Task == Multiclass && spec.Group != "" {
-		return data.SettingErrorf("the labels in column %q are classes, which have no order to rank a group by; "+
-			"write grades as numbers, or leave out --group", spec.Label)
-	}
 	for row, grouped := range s.grouped {
 		s.bad[row] = s.bad[row] || spec.Group != "" && !grouped
 	}
