@@ -7,6 +7,7 @@ import (
 	"math"
 	"regexp"
 	"strconv"
+	"time"
 	"unicode/utf8"
 
 	"github.com/zeebo/xxh3"
@@ -225,6 +226,10 @@ func canonicalWord(cell []byte) []byte {
 		return trueWord
 	case "False", "FALSE":
 		return falseWord
+	}
+	// pandas leaves the time out only if the whole column is at midnight.
+	if len(cell) == len(time.DateTime) && cell[4] == '-' && cell[7] == '-' {
+		cell = bytes.TrimSuffix(cell, []byte(" 00:00:00"))
 	}
 	for _, c := range cell {
 		if c >= utf8.RuneSelf {

@@ -1,7 +1,6 @@
 package feature
 
 import (
-	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -207,18 +206,22 @@ func (c *columnEncoder) putVector(out, cell []byte, layout data.Layout) error {
 	return nil
 }
 
-// eachElement reads a vector written as width numbers between spaces.
+// eachElement reads a vector of width numbers, written as any list is.
 func eachElement(cell []byte, width int, use func(i int, x float64)) error {
 	n := 0
-	for element, rest := nextWord(cell); len(element) > 0; element, rest = nextWord(rest) {
-		x, err := parseFloat32(bytes.TrimSuffix(element, []byte(",")))
-		if err != nil {
-			return err
+	l, err := newList(cell, "")
+	for ; err == nil; n++ {
+		var element []byte
+		if element, _, err = l.next(); element == nil {
+			break
 		}
-		if n < width {
+		var x float32
+		if x, err = parseFloat32(element); err == nil && n < width {
 			use(n, float64(x))
 		}
-		n++
+	}
+	if err != nil {
+		return err
 	}
 	if n != width {
 		return fmt.Errorf("the vector has %d numbers, want %d", n, width)

@@ -86,6 +86,27 @@ func TestBadListsAreRefusedEvenPastTheCut(t *testing.T) {
 	}
 }
 
+func TestVectorsAreWrittenAsListsAre(t *testing.T) {
+	for cell, want := range map[string]string{
+		"0.5 -1 2": "[0.5 -1 2] <nil>", "[0.5, -1, 2e0]": "[0.5 -1 2] <nil>", "[ 0.5 -1.\n  2. ]": "[0.5 -1 2] <nil>",
+		"[np.float32(0.5), -1,2]": "[0.5 -1 2] <nil>", "[0.5, nan, 2]": "missing", "[0.5, 2]": "has 2 numbers", "": "has 0 numbers",
+		"[0.5 ... 2]": "NumPy",
+	} {
+		var numbers []float64
+		err := eachElement([]byte(cell), 3, func(_ int, x float64) { numbers = append(numbers, x) })
+		if got := fmt.Sprint(numbers, err); !strings.Contains(got, want) {
+			t.Errorf("%q gives %s, want %s", cell, got, want)
+		}
+	}
+}
+
+func TestMidnightIsItsDate(t *testing.T) {
+	date := identify([]byte("2024-01-31"))
+	if identify([]byte("2024-01-31 00:00:00")) != date || identify([]byte("2024-01-31 00:00:01")) == date {
+		t.Error("only midnight should be the same category as its date")
+	}
+}
+
 func TestNoCellBreaksTheReaderOfLists(t *testing.T) {
 	pieces := rapid.SampledFrom(strings.Split(`[ ] ( ) { } ' " \ , | ; 0 7 a np. é . `+"\t", " "))
 	rapid.Check(t, func(t *rapid.T) {
@@ -144,6 +165,7 @@ func TestTextAndListsAreInferredOnlyWherePlain(t *testing.T) {
 		{"telephone numbers", fill("33 6 1%d 2%d 3%d 44", 9, 9, 9), "", Column{Kind: Categorical}, ""},
 		{"intervals", fill("(0, %d]", 9), "", Column{Kind: Categorical}, ""},
 		{"vectors", bracket(join("0.%d", ", ", 2, 2, 9)), "", Column{Kind: Categorical}, ""},
+		{"embeddings", bracket(join("-0.%d", ", ", 8, 8, 9)), "", Column{Kind: Categorical}, "kind: vector"},
 		{"closed intervals", fill("[0, %d]", 9), "", Column{Kind: Categorical}, ""},
 		{"debits", fill("(%d)", 99), "", Column{Kind: Categorical}, ""},
 		{"JSON objects", fill(`{"a": %d, "b": "x"}`, 9), "", Column{Kind: Categorical}, ""},

@@ -219,6 +219,8 @@ func (c *sampledColumn) doubtCategorical(bad []bool, filled int64, distinct int)
 	switch l := c.tallyLists(bad); {
 	case 4*c.countWith(bad, hasSeparator|hasSeparator<<1) >= filled, areStrays(l.others, filled-l.others) && bits.OnesCount64(l.lengths) > 1:
 		return "is taken as categorical, though it seems to hold lists; --sequence reads their items"
+	case 2*c.count(bad, func(_ int, s shape) bool { return s.items > 2 && s.is(hasOthers) && !s.is(hasWords) }) >= filled:
+		return "is taken as categorical, though it seems to hold vectors; list it in a job file, with kind: vector and its width"
 	case 2*c.countWith(bad, isAmount) > c.profile(bad)[word]:
 		return fmt.Sprintf("is taken as categorical, though it seems to hold amounts such as %.40q; write those like -1234.5", c.word)
 	case 2*c.countWith(bad, isSentence) >= filled:
