@@ -42,6 +42,7 @@ linters:
             - "**/internal/pipeline/**"
             - "**/internal/trace/**"
             - "**/model/**"
+            - "**/cmd/libgradmesh/**"
           deny:
             - {pkg: github.com/gradmesh/gradmesh/internal/store, desc: go through package gradmesh}
             - {pkg: github.com/gradmesh/gradmesh/internal/step, desc: go through package gradmesh}
