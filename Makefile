@@ -10,6 +10,7 @@ GOLANGCI := $(CACHE)/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
 # An environment is named after its requirements, so that a change makes a new one.
 venv = $(CACHE)/$(1)-$(firstword $(shell cksum $(2)))
 LINTERS := $(call venv,linters,.ci/linters.txt)
+PYTHON_ENV := $(call venv,python,python/tests/requirements.txt)
 PEERS := $(call venv,peers,bench/peers/requirements.txt)
 TENSORFLOW := $(call venv,tensorflow,bench/peers/requirements-tensorflow.txt)
 install_venv = $(PYTHON) -m venv $(@D) && $(@D)/bin/pip install --quiet --no-compile --disable-pip-version-check -r $(1) && touch $@
@@ -17,23 +18,22 @@ install_venv = $(PYTHON) -m venv $(@D) && $(@D)/bin/pip install --quiet --no-com
 # The packages that start goroutines or are called from several.
 CONCURRENT := . ./model ./pserver $(addprefix ./internal/,checkpoint child data engine exchange feed grad hub kernel parallel pipeline remote store wire)
 
-.PHONY: build test lint bench bench-quick fixtures
+.PHONY: build test test-go lint bench bench-quick fixtures
 
 build:
 	CGO_ENABLED=0 go build -o gradmesh ./cmd/gradmesh
 
-test:
+test: test-go test-c test-python
+
+test-go:
 	go test ./...
 	@# The race detector allocates, so allocations are counted without it.
 	go test -race -skip NothingIsAllocated $(CONCURRENT)
 	go test -race ./internal/train -run 'SameJob|SeveralRuns|Async|Staleness|Echoes|FailedRun|BestModel'
 
-lint: $(GOLANGCI) $(LINTERS)/ready
+lint: $(GOLANGCI) lint-python
 	$(GOLANGCI) run
 	cd internal/kernel/gen && $(GOLANGCI) run
-	$(LINTERS)/bin/ruff check
-	$(LINTERS)/bin/ruff format --check
-	$(LINTERS)/bin/mypy
 	@# The checked-in assembly is what its generator writes.
 	fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && go -C internal/kernel/gen run . "$$fresh" && \
 		for file in "$$fresh"/*; do cmp "$$file" internal/kernel/$${file##*/} || exit; done
@@ -71,4 +71,4 @@ $(PEERS)/ready:
 $(TENSORFLOW)/ready:
 	$(call install_venv,bench/peers/requirements-tensorflow.txt)
 
-include gpu.mk python.mk
+include c.mk gpu.mk python.mk

@@ -1,11 +1,26 @@
-# The Python package's tests. Their environment holds only what the package needs.
+# The Python package. Its tests run on the source tree, in an environment that holds only what they need.
 
-PYTHON_ENV := $(call venv,python,python/tests/requirements.txt)
+# Importing PyTorch takes several times as long without the bytecode that its first import leaves.
+IN_TREE := PYTHONPATH="$(CURDIR)/python" PYTHONDONTWRITEBYTECODE=
 
-.PHONY: python-env
+.PHONY: python-env python-build test-python lint-python
 
 python-env: $(PYTHON_ENV)/ready
 	@echo $(PYTHON_ENV)
+
+# Puts the library and the command where `pip install -e .` does.
+python-build: $(PYTHON_ENV)/ready
+	$(PYTHON_ENV)/bin/python python/hatch_build.py
+
+# PYTEST picks some: make test-python PYTEST="-k fork"
+test-python: python-build
+	$(IN_TREE) $(PYTHON_ENV)/bin/python -m pytest $(PYTEST)
+
+lint-python: $(LINTERS)/ready $(PYTHON_ENV)/ready
+	$(LINTERS)/bin/ruff check
+	$(LINTERS)/bin/ruff format --check
+	$(LINTERS)/bin/mypy
+	$(LINTERS)/bin/mypy --config-file pyproject.toml --python-executable $(PYTHON_ENV)/bin/python
 
 $(PYTHON_ENV)/ready:
 	$(call install_venv,python/tests/requirements.txt)
