@@ -174,7 +174,7 @@ static void check_description(const line *l) {
 
 /* Waits for a line's call, checks it, and frees it. */
 static void finish(line *l) {
-    const char *verb = l->words[1], *kind = get(l->words, "error", "");
+    const char *verb = l->words[1], *kind = get(l->n && l->parts[0] ? l->parts[l->n - 1] : l->words, "error", "");
     int expected = 0;
     if (l->call) l->status = gradmesh_wait(l->call, GRADMESH_FOREVER);
     for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++) expected |= same(kinds[i].name, kind) && kinds[i].status == l->status;
