@@ -22,9 +22,9 @@ endif
 .PHONY: library install test-c
 
 library:
-	CGO_ENABLED=1 go build -buildmode=c-shared -ldflags='-extldflags=$(C_LDFLAGS)' -o $(C_OUT)/$(C_SONAME) ./cmd/libgradmesh
+	CGO_ENABLED=1 go build -trimpath -buildmode=c-shared -ldflags='-extldflags=$(C_LDFLAGS)' -o $(C_OUT)/$(C_SONAME) ./cmd/libgradmesh
 	ln -sf $(C_SONAME) $(C_OUT)/$(C_LINK_NAME)
-	CGO_ENABLED=0 go build -o $(C_OUT)/gradmesh ./cmd/gradmesh
+	CGO_ENABLED=0 go build -trimpath -o $(C_OUT)/gradmesh ./cmd/gradmesh
 
 # The folders' names go through the environment, so that the shell takes them as text.
 install: export DESTDIR := $(DESTDIR)
@@ -40,3 +40,7 @@ install: library
 	{ printf '%s\n' "libdir=$$LIBDIR" "includedir=$$INCLUDEDIR" | sed 's/[^[:alnum:]/=._-]/\\&/g' && \
 		echo 'Version: $(C_VERSION)' && cat cmd/libgradmesh/gradmesh.pc.in; } > $(C_OUT)/gradmesh.pc
 	install -m 644 $(C_OUT)/gradmesh.pc "$$DESTDIR$$LIBDIR/pkgconfig"
+
+# The tests install the library, and compile programs against it. Go cannot tell when those have changed.
+test-c: library
+	go test -count=1 -tags ctest ./internal/ctest

@@ -24,7 +24,8 @@
  *
  * Threads. Any thread may call any function at any time, but not from a signal
  * handler. In a process forked from one that has loaded the library, functions
- * fail with GRADMESH_ERR_FORKED until it calls exec.
+ * fail with GRADMESH_ERR_FORKED until it calls exec. A signal handler that is
+ * installed after the last gradmesh_open or gradmesh_model_load needs SA_ONSTACK.
  *
  * Growth. No number, signature or struct size here will change. Start each struct
  * that you fill from zeros: what is reserved must be 0.
@@ -93,8 +94,8 @@ typedef gradmesh_handle gradmesh_reader;
 gradmesh_status gradmesh_wait(gradmesh_call call, int64_t timeout_ms);
 
 /* Ends a call early, and returns as gradmesh_wait does: GRADMESH_ERR_CANCELLED,
- * or the call's own status and results if it finished first. A cancelled push
- * may have been applied or not. */
+ * or the call's own status and results if it finished first. A push that has
+ * advanced its parameter's step still goes ahead, from a copy: do not repeat it. */
 gradmesh_status gradmesh_cancel(gradmesh_call call);
 
 /* Releases a client, a model or a reader. Its calls in progress, on any thread, end
@@ -239,6 +240,10 @@ typedef struct gradmesh_buffer {
  * finite, before it changes anything. If the store then refuses some, the others
  * still take effect, and the status is that of the first that failed.
  *
+ * A push that these checks refuse has sent nothing, so under sync the other workers
+ * still wait for it: push again, with zeros if need be. Only a lone buffer with a wrong
+ * count, id or number fails its step for them all, and so advances the parameter's step.
+ *
  * With a store in this process the work is done before the function returns, even
  * if it is only started. Starting a push or a set waits for this client's save or
  * digest, and for the parameter's previous exchange. */
@@ -267,7 +272,8 @@ gradmesh_status gradmesh_set(gradmesh_client client, const gradmesh_buffer *buff
  * it, or NULL. When several clients ask for the same save, it is written once. */
 gradmesh_status gradmesh_save(gradmesh_client client, const char *dir, const char *meta, gradmesh_call *call);
 
-/* Verifies a saved model and adds its parameters, for gradmesh_find. If a name is taken, none is added. */
+/* Verifies a saved model and adds its parameters, for gradmesh_find. If a name is
+ * taken, none is added. When several clients ask for the same load, it is done once. */
 gradmesh_status gradmesh_load(gradmesh_client client, const char *dir, gradmesh_call *call);
 
 /* Verifies a saved model, and describes it as a JSON object with "digest", "step", "parameters" and "meta". */

@@ -38,7 +38,7 @@ func Example() {
 	// Output: [colour size] [no yes] yes
 }
 
-func load(t *testing.T, dir string) *model.Model {
+func load(t testing.TB, dir string) *model.Model {
 	t.Helper()
 	m, err := model.Load(t.Context(), dir)
 	if err != nil {
@@ -74,7 +74,7 @@ func TestAFormat1ModelPredictsAsItDid(t *testing.T) {
 	}
 }
 
-func trained(t *testing.T, text string, settings ...string) *model.Model {
+func trained(t testing.TB, text string, settings ...string) *model.Model {
 	t.Helper()
 	dir := t.TempDir()
 	j := &job.Job{Data: job.Data{Train: job.Paths{filepath.Join(dir, "data")}}}

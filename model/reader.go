@@ -59,6 +59,9 @@ func (r *Reader) Predict(ctx context.Context, dst []float32) (rows int, err erro
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if err := ctx.Err(); err != nil && r.err == nil {
+		r.err = fmt.Errorf("predict: %w", err)
+	}
 	defer context.AfterFunc(ctx, r.stop)()
 	filled, room := 0, len(dst)-len(dst)%r.width
 	for filled < room && r.err == nil {

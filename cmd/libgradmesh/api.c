@@ -1,24 +1,17 @@
-/* The public functions. Go's runtime has lost its threads in a forked child, and
- * would hang there, so each looks for that before it enters Go. */
+/* The public functions, which prepare the caller's thread and then enter Go. */
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "_cgo_export.h"
-
-static int forked;
+#include "host.h"
 
 /* Not a __thread array: Go's runtime puts all of this library's thread-local
  * memory in the little static room that the loader keeps for dlopen. */
 static pthread_key_t last_error;
 static int has_key;
 
-static void note_fork(void) { forked = 1; }
-
-__attribute__((constructor)) static void set_up(void) {
-    has_key = pthread_key_create(&last_error, free) == 0;
-    pthread_atfork(NULL, NULL, note_fork);
-}
+__attribute__((constructor)) static void make_key(void) { has_key = pthread_key_create(&last_error, free) == 0; }
 
 void set_last_error(const char *text, size_t length) {
     if (has_key) {
@@ -28,7 +21,7 @@ void set_last_error(const char *text, size_t length) {
 }
 
 const char *gradmesh_last_error(void) {
-    if (forked) {
+    if (host_forked) {
         return "Gradmesh cannot be used in a forked child of a process that has loaded it: start the child "
                "with exec or posix_spawn (in Python, the start method \"spawn\"), or fork before loading it";
     }
@@ -45,7 +38,17 @@ static gradmesh_status refuse_fork(gradmesh_call *call) {
     return GRADMESH_ERR_FORKED;
 }
 
-#define ENTER(call, go_function) return forked ? refuse_fork(call) : go_function
+#define ENTER(call, go_function)              \
+    do {                                      \
+        if (host_forked) {                    \
+            return refuse_fork(call);         \
+        }                                     \
+        fenv_t floats;                        \
+        host_default_floats(&floats);         \
+        gradmesh_status status = go_function; \
+        fesetenv(&floats);                    \
+        return status;                        \
+    } while (0)
 
 /* Some languages give an empty array an address such as 8, which Go takes for corruption. */
 #define ARRAY(pointer, n) ((n) ? (pointer) : NULL)
@@ -57,6 +60,7 @@ gradmesh_status gradmesh_cancel(gradmesh_call call) { ENTER(NULL, goCancel(call)
 gradmesh_status gradmesh_release(gradmesh_handle handle) { ENTER(NULL, goRelease(handle)); }
 
 gradmesh_status gradmesh_open(const char *target, const char *options, gradmesh_client *client, gradmesh_call *call) {
+    host_protect_handlers();
     ENTER(call, goOpen(target, options, client, call));
 }
 
@@ -123,6 +127,7 @@ gradmesh_status gradmesh_load(gradmesh_client client, const char *dir, gradmesh_
 }
 
 gradmesh_status gradmesh_inspect(const char *dir, gradmesh_text *json, gradmesh_call *call) {
+    host_protect_handlers();
     ENTER(call, goInspect(dir, json, call));
 }
 
@@ -131,6 +136,7 @@ gradmesh_status gradmesh_digest(gradmesh_client client, char digest[GRADMESH_DIG
 }
 
 gradmesh_status gradmesh_model_load(const char *dir, const char *options, gradmesh_model *model, gradmesh_call *call) {
+    host_protect_handlers();
     ENTER(call, goModelLoad(dir, options, model, call));
 }
 

@@ -23,7 +23,7 @@ func (*call) noun() string { return "call" }
 
 // A part is a *gradmesh.Call or a *task.
 type part interface {
-	Done() <-chan struct{}
+	WaitFor(time.Duration) (done bool)
 	Wait() error
 }
 
@@ -33,7 +33,19 @@ type task struct {
 	err  error
 }
 
-func (t *task) Done() <-chan struct{} { return t.done }
+func (t *task) WaitFor(d time.Duration) bool {
+	select {
+	case <-t.done:
+		return true
+	default:
+	}
+	select {
+	case <-t.done:
+		return true
+	case <-time.After(d):
+		return false
+	}
+}
 
 func (t *task) Wait() error {
 	<-t.done
@@ -108,22 +120,9 @@ func (c *call) wait() (err error) {
 }
 
 func (c *call) doneWithin(d time.Duration) bool {
-	var timer *time.Timer
+	start := time.Now()
 	for _, p := range c.parts {
-		select {
-		case <-p.Done():
-			continue
-		default:
-		}
-		if d == 0 {
-			return false
-		} else if timer == nil {
-			timer = time.NewTimer(d)
-			defer timer.Stop()
-		}
-		select {
-		case <-p.Done():
-		case <-timer.C:
+		if !p.WaitFor(d - time.Since(start)) {
 			return false
 		}
 	}

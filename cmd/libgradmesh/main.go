@@ -7,7 +7,7 @@
 package main
 
 // #cgo CFLAGS: -Werror=incompatible-pointer-types -Werror=int-conversion -Werror=implicit-function-declaration
-// #cgo LDFLAGS: -L${SRCDIR}
+// #cgo LDFLAGS: -L${SRCDIR} -lm
 import "C"
 
 func main() {}

@@ -1,5 +1,6 @@
 package main
 
+// #include <stdlib.h>
 // #include "bridge.h"
 import "C"
 
@@ -7,8 +8,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"strconv"
 	"time"
+	"unsafe"
 
 	"github.com/gradmesh/gradmesh"
 	"github.com/gradmesh/gradmesh/internal/flags"
@@ -39,7 +42,7 @@ type tableSettings struct {
 	Idle      gradmesh.Idle   `yaml:"idle"`
 }
 
-// clientSettings has a pointer where leaving a key out differs from giving it empty.
+// clientSettings has a pointer for text that is still to be parsed.
 type clientSettings struct {
 	Seed          uint64               `yaml:"seed"`
 	Workers       int                  `yaml:"workers"`
@@ -52,16 +55,17 @@ type clientSettings struct {
 	Threads       int                  `yaml:"threads"`
 	MaxMemory     *string              `yaml:"max_memory"`
 	Timeout       *string              `yaml:"timeout"`
-	Token         *string              `yaml:"token"`
-	TokenFile     *string              `yaml:"token_file"`
-	TLSCA         *string              `yaml:"tls_ca"`
-	TLSCert       *string              `yaml:"tls_cert"`
-	TLSKey        *string              `yaml:"tls_key"`
+	Token         string               `yaml:"token"`
+	TokenFile     string               `yaml:"token_file"`
+	TLSCA         string               `yaml:"tls_ca"`
+	TLSCert       string               `yaml:"tls_cert"`
+	TLSKey        string               `yaml:"tls_key"`
 }
 
 func clientOptionsOf(p *C.const_char) (gradmesh.Options, error) {
 	var s clientSettings
-	if err := decode("options", p, &s); err != nil {
+	var given map[string]any
+	if err := cmp.Or(decode("options", p, &s), decode("options", p, &given)); err != nil {
 		return gradmesh.Options{}, err
 	}
 	o := gradmesh.Options{
@@ -74,7 +78,7 @@ func clientOptionsOf(p *C.const_char) (gradmesh.Options, error) {
 		parse("timeout", s.Timeout, into(&o.Timeout, parseTimeout)),
 	)
 	if err == nil {
-		err = s.secure(&o)
+		err = s.secure(&o, given)
 	}
 	return o, err
 }
@@ -118,30 +122,36 @@ func parseTimeout(s string) (time.Duration, error) {
 }
 
 // secure reads the files that the settings name.
-func (s *clientSettings) secure(o *gradmesh.Options) error {
-	var files flags.Security
-	for _, setting := range []struct {
-		key        string
-		given, dst *string
-	}{
-		{"token", s.Token, &o.Token}, {"token_file", s.TokenFile, &files.TokenFile},
-		{"tls_ca", s.TLSCA, &files.CA}, {"tls_cert", s.TLSCert, &files.Cert}, {"tls_key", s.TLSKey, &files.Key},
-	} {
-		if setting.given == nil {
-			continue
-		}
+func (s *clientSettings) secure(o *gradmesh.Options, given map[string]any) error {
+	for _, key := range []string{"token", "token_file", "tls_ca", "tls_cert", "tls_key"} {
 		// An unset variable must not switch a safeguard off.
-		if *setting.dst = *setting.given; *setting.dst == "" {
-			return invalidf("%s is empty", setting.key)
+		if value, ok := given[key]; ok && (value == nil || value == "") {
+			return invalidf("%s is empty", key)
 		}
 	}
-	if s.Token != nil && s.TokenFile != nil {
+	if s.Token != "" && s.TokenFile != "" {
 		return invalidf("both token and token_file are given")
 	}
+	files := flags.Security{TokenFile: s.TokenFile, CA: s.TLSCA, Cert: s.TLSCert, Key: s.TLSKey}
 	security, err := files.LoadFiles()
 	if err != nil {
 		return fmt.Errorf("options: %w", err)
 	}
-	o.Token, o.TLS = cmp.Or(o.Token, security.Token), security.TLS
+	o.Token, o.TLS = cmp.Or(s.Token, security.Token), security.TLS
+	return cmp.Or(refresh("GRADMESH_TOKEN"), refresh("GRADMESH_TOKEN_FILE"))
+}
+
+// refresh brings a variable up to date in Go's copy of the environment, which
+// was made when the library was loaded.
+func refresh(name string) error {
+	key := C.CString(name)
+	defer C.free(unsafe.Pointer(key))
+	now := C.getenv(key)
+	switch was, wasSet := os.LookupEnv(name); {
+	case now == nil && wasSet:
+		return os.Unsetenv(name)
+	case now != nil && (!wasSet || was != C.GoString(now)):
+		return os.Setenv(name, C.GoString(now))
+	}
 	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"unsafe"
 
 	"github.com/gradmesh/gradmesh"
+	"github.com/gradmesh/gradmesh/internal/param"
 )
 
 // An op is one of the functions that take buffers.
@@ -131,14 +132,13 @@ func checkContents(o op, p *parameter, b *buffer) error {
 }
 
 func checkStep(b *buffer) error {
-	weight, rate := float32(b.weight), float32(b.rate)
-	switch hasWeight := b.flags&C.GRADMESH_WITH_WEIGHT != 0; {
-	case hasWeight && weight-weight != 0:
+	switch weight, has := float32(b.weight), b.flags&C.GRADMESH_WITH_WEIGHT != 0; {
+	case has && weight-weight != 0:
 		return fmt.Errorf("%w: weight is %v", gradmesh.ErrNonFinite, weight)
-	case hasWeight && weight < 0:
+	case has && weight < 0:
 		return invalidf("weight is %v; want 0 or more", weight)
-	case b.flags&C.GRADMESH_WITH_RATE != 0 && (rate-rate != 0 || b.rate < 0):
-		return invalidf("rate is %v; want a finite number, 0 or more", b.rate)
+	case b.flags&C.GRADMESH_WITH_RATE != 0:
+		return param.NewRate(float64(b.rate), true).Check()
 	}
 	return nil
 }
