@@ -70,7 +70,7 @@ linters:
             - "**/internal/hub/**"
             - "**/internal/status/**"
             - "**/pserver/**"
-            - "**/internal/checkpoint/**"
+            - "**/internal/modelfile/**"
             - "**/internal/param/**"
             - "**/internal/kernel/**"
             - "**/internal/parallel/**"
@@ -100,7 +100,7 @@ linters:
             - {pkg: github.com/gradmesh/gradmesh/optim}
             - {pkg: github.com/gradmesh/gradmesh/internal/store}
             - {pkg: github.com/gradmesh/gradmesh/internal/step}
-            - {pkg: github.com/gradmesh/gradmesh/internal/checkpoint}
+            - {pkg: github.com/gradmesh/gradmesh/internal/modelfile}
   exclusions:
     presets: [std-error-handling]
     rules:

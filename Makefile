@@ -16,7 +16,7 @@ TENSORFLOW := $(call venv,tensorflow,bench/peers/requirements-tensorflow.txt)
 install_venv = $(PYTHON) -m venv $(@D) && $(@D)/bin/pip install --quiet --no-compile --disable-pip-version-check -r $(1) && touch $@
 
 # The packages that start goroutines or are called from several.
-CONCURRENT := . ./model ./pserver $(addprefix ./internal/,checkpoint child data engine exchange feed grad hub kernel parallel pipeline remote store wire)
+CONCURRENT := . ./model ./pserver $(addprefix ./internal/,child data engine exchange feed grad hub kernel modelfile parallel pipeline remote store wire)
 
 .PHONY: build test test-go lint bench bench-quick fixtures
 

@@ -6,7 +6,7 @@ import (
 	"runtime"
 	"slices"
 
-	"github.com/gradmesh/gradmesh/internal/checkpoint"
+	"github.com/gradmesh/gradmesh/internal/modelfile"
 	"github.com/gradmesh/gradmesh/optim"
 )
 
@@ -31,7 +31,7 @@ type ParameterInfo struct {
 	Optimizer optim.Config `json:"optimizer"`
 }
 
-func infoOf(m *checkpoint.Manifest) Info {
+func infoOf(m *modelfile.Manifest) Info {
 	info := Info{FormatVersion: m.FormatVersion, Digest: m.Digest, Step: m.Step, Meta: m.Meta}
 	for _, p := range m.Parameters {
 		optimizer, _ := p.Optimizer.Resolve() // only to copy it: it is resolved already
@@ -55,7 +55,7 @@ func infoOf(m *checkpoint.Manifest) Info {
 // one writes it, and all return once it is whole. If that one fails or dies, the
 // next takes over. None waits for clients that do not ask.
 func (c *Client) Save(ctx context.Context, dir string, meta json.RawMessage) (Info, error) {
-	var m *checkpoint.Manifest
+	var m *modelfile.Manifest
 	err := c.whileStill(ctx, func() (err error) {
 		m, err = c.link.Save(ctx, dir, meta)
 		return err
@@ -91,7 +91,7 @@ func (c *Client) whileStill(ctx context.Context, fn func() error) error {
 // it is there. That does not extend to a model that an earlier job loaded and
 // went on to change, whose names count as taken.
 func (c *Client) Load(ctx context.Context, dir string) (Info, error) {
-	var m *checkpoint.Manifest
+	var m *modelfile.Manifest
 	err := c.ready(ctx)
 	if err == nil {
 		m, err = c.link.Load(ctx, dir)
@@ -105,7 +105,7 @@ func (c *Client) Load(ctx context.Context, dir string) (Info, error) {
 // Inspect verifies the checksums and the digest of the model in dir, in a few
 // megabytes of memory, and describes it.
 func Inspect(dir string) (Info, error) {
-	m, err := checkpoint.Read(context.Background(), dir, runtime.GOMAXPROCS(0), nil)
+	m, err := modelfile.Read(context.Background(), dir, runtime.GOMAXPROCS(0), nil)
 	if err != nil {
 		return Info{}, failed("inspect", dir, err)
 	}

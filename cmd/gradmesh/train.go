@@ -15,9 +15,9 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/gradmesh/gradmesh/internal/checkpoint"
 	"github.com/gradmesh/gradmesh/internal/flags"
 	"github.com/gradmesh/gradmesh/internal/job"
+	"github.com/gradmesh/gradmesh/internal/modelfile"
 	"github.com/gradmesh/gradmesh/internal/monitor"
 	"github.com/gradmesh/gradmesh/internal/param"
 	"github.com/gradmesh/gradmesh/internal/train"
@@ -182,7 +182,7 @@ func readJob(args []string) (*job.Job, error) {
 		data = args[1:]
 	}
 	for _, path := range data {
-		if checkpoint.Exists(path) {
+		if modelfile.Exists(path) {
 			if _, err := os.Stat(filepath.Join(path, "job.yaml")); err == nil {
 				return nil, wrongCallf("%s is a model; to train it again, name %s", path, filepath.Join(path, "job.yaml"))
 			}

@@ -11,8 +11,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/gradmesh/gradmesh/internal/checkpoint"
 	"github.com/gradmesh/gradmesh/internal/link"
+	"github.com/gradmesh/gradmesh/internal/modelfile"
 	"github.com/gradmesh/gradmesh/internal/param"
 	"github.com/gradmesh/gradmesh/internal/store"
 )
@@ -91,23 +91,23 @@ func (l *Link) Find(_ context.Context, name string) (link.Param, error) {
 
 // Digest implements link.Link.
 func (l *Link) Digest(ctx context.Context) (digest string, err error) {
-	err = l.readAll(func(sources []checkpoint.Source) (err error) {
-		digest, err = checkpoint.Digest(ctx, sources, l.threads)
+	err = l.readAll(func(sources []modelfile.Source) (err error) {
+		digest, err = modelfile.Digest(ctx, sources, l.threads)
 		return err
 	})
 	return digest, err
 }
 
 // Save implements link.Link.
-func (l *Link) Save(ctx context.Context, dir string, meta json.RawMessage) (m *checkpoint.Manifest, err error) {
-	err = l.readAll(func(sources []checkpoint.Source) (err error) {
-		m, err = checkpoint.Save(ctx, dir, sources, meta, l.threads)
+func (l *Link) Save(ctx context.Context, dir string, meta json.RawMessage) (m *modelfile.Manifest, err error) {
+	err = l.readAll(func(sources []modelfile.Source) (err error) {
+		m, err = modelfile.Save(ctx, dir, sources, meta, l.threads)
 		return err
 	})
 	return m, err
 }
 
-func (l *Link) readAll(fn func([]checkpoint.Source) error) error {
+func (l *Link) readAll(fn func([]modelfile.Source) error) error {
 	l.reading.Lock()
 	defer l.reading.Unlock()
 	l.mu.Lock()
@@ -116,7 +116,7 @@ func (l *Link) readAll(fn func([]checkpoint.Source) error) error {
 	if params == nil {
 		return param.ErrClosed
 	}
-	var sources []checkpoint.Source
+	var sources []modelfile.Source
 	for _, name := range slices.Sorted(maps.Keys(params)) {
 		source, release := params[name].stored.Source()
 		defer release()
@@ -126,9 +126,9 @@ func (l *Link) readAll(fn func([]checkpoint.Source) error) error {
 }
 
 // Load implements link.Link.
-func (l *Link) Load(ctx context.Context, dir string) (*checkpoint.Manifest, error) {
+func (l *Link) Load(ctx context.Context, dir string) (*modelfile.Manifest, error) {
 	built := map[string]*parameter{}
-	m, err := checkpoint.Read(ctx, dir, l.threads, func(r param.Record) (checkpoint.Sink, error) {
+	m, err := modelfile.Read(ctx, dir, l.threads, func(r param.Record) (modelfile.Sink, error) {
 		p, err := l.build(r)
 		if err != nil {
 			return nil, err

@@ -8,8 +8,8 @@ import (
 	"encoding/json"
 	"time"
 
-	"github.com/gradmesh/gradmesh/internal/checkpoint"
 	"github.com/gradmesh/gradmesh/internal/grad"
+	"github.com/gradmesh/gradmesh/internal/modelfile"
 	"github.com/gradmesh/gradmesh/internal/param"
 )
 
@@ -29,9 +29,9 @@ type Link interface {
 	// Digest and Save read every parameter. The caller has no push in progress,
 	// and no other such call, until they return.
 	Digest(ctx context.Context) (string, error)
-	Save(ctx context.Context, dir string, meta json.RawMessage) (*checkpoint.Manifest, error)
+	Save(ctx context.Context, dir string, meta json.RawMessage) (*modelfile.Manifest, error)
 	// Load adds a saved model's parameters: all, or none.
-	Load(ctx context.Context, dir string) (*checkpoint.Manifest, error)
+	Load(ctx context.Context, dir string) (*modelfile.Manifest, error)
 
 	// Leave tells the other workers not to wait for this one again. With wait,
 	// it returns when they have all left. The caller has no push in progress.

@@ -1,5 +1,5 @@
 // Package param says what a parameter is: its name, shape, first values and
-// update rule. Package store holds parameters, and package checkpoint files them.
+// update rule. Package store holds parameters, and package modelfile files them.
 package param
 
 import (

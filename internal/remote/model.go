@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/gradmesh/gradmesh/internal/checkpoint"
+	"github.com/gradmesh/gradmesh/internal/modelfile"
 	"github.com/gradmesh/gradmesh/internal/param"
 	"github.com/gradmesh/gradmesh/internal/wire"
 )
@@ -17,7 +17,7 @@ import (
 // saveTask has one note for all folders: only a client can tell what is in its own.
 const saveTask = "save"
 
-func loadTask(m *checkpoint.Manifest) string { return "load " + m.Contents() }
+func loadTask(m *modelfile.Manifest) string { return "load " + m.Contents() }
 
 // A visit is the write, by whichever client, that answered this client's last Save.
 type visit struct {
@@ -31,7 +31,7 @@ func (l *Link) changes(ctx context.Context) ([]uint64, error) {
 }
 
 // Save implements link.Link.
-func (l *Link) Save(ctx context.Context, dir string, meta json.RawMessage) (m *checkpoint.Manifest, err error) {
+func (l *Link) Save(ctx context.Context, dir string, meta json.RawMessage) (m *modelfile.Manifest, err error) {
 	defer l.keepBusy()()
 	if err := l.awaitDetached(ctx); err != nil {
 		return nil, err
@@ -44,7 +44,7 @@ func (l *Link) Save(ctx context.Context, dir string, meta json.RawMessage) (m *c
 		}
 		// A client that asks again gets a new write, as it would if it were alone.
 		if last := c.Last; last != nil && slices.Equal(last.Changes, changes) && l.saved != (visit{dir, last.Ticket}) {
-			if m = checkpoint.Saved(dir, last.Contents, meta); m != nil {
+			if m = modelfile.Saved(dir, last.Contents, meta); m != nil {
 				l.saved = visit{dir, last.Ticket}
 				return nil
 			}
@@ -53,8 +53,8 @@ func (l *Link) Save(ctx context.Context, dir string, meta json.RawMessage) (m *c
 		if err != nil {
 			return err
 		}
-		return l.readAll(ctx, names, func(sources []checkpoint.Source) (err error) {
-			if m, err = checkpoint.Save(ctx, dir, sources, meta, l.options.Threads); err == nil {
+		return l.readAll(ctx, names, func(sources []modelfile.Source) (err error) {
+			if m, err = modelfile.Save(ctx, dir, sources, meta, l.options.Threads); err == nil {
 				c.notes[saveTask], l.saved = wire.Note{Ticket: c.Ticket, Contents: m.Contents(), Changes: changes}, visit{dir, c.Ticket}
 			}
 			return err
@@ -67,9 +67,9 @@ func (l *Link) Save(ctx context.Context, dir string, meta json.RawMessage) (m *c
 }
 
 // Load implements link.Link.
-func (l *Link) Load(ctx context.Context, dir string) (*checkpoint.Manifest, error) {
+func (l *Link) Load(ctx context.Context, dir string) (*modelfile.Manifest, error) {
 	defer l.keepBusy()()
-	m, err := checkpoint.ReadManifest(dir)
+	m, err := modelfile.ReadManifest(dir)
 	if err != nil {
 		return nil, err
 	}
@@ -78,7 +78,7 @@ func (l *Link) Load(ctx context.Context, dir string) (*checkpoint.Manifest, erro
 		if _, again := l.loaded.Load(m.Contents()); c.Last != nil && !again && len(m.Parameters) > 0 {
 			return l.shareLoad(ctx, c)
 		}
-		m, err = checkpoint.Read(ctx, dir, l.options.Threads, func(r param.Record) (checkpoint.Sink, error) {
+		m, err = modelfile.Read(ctx, dir, l.options.Threads, func(r param.Record) (modelfile.Sink, error) {
 			p, err := l.create(ctx, c, r)
 			return func(b *param.Block) error { return p.transfer(ctx, wire.Write, b) }, err
 		})

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/gradmesh/gradmesh/internal/checkpoint"
+	"github.com/gradmesh/gradmesh/internal/modelfile"
 	"github.com/gradmesh/gradmesh/internal/param"
 	"github.com/gradmesh/gradmesh/internal/wire"
 )
@@ -22,8 +22,8 @@ func (l *Link) Digest(ctx context.Context) (digest string, err error) {
 	if l.claiming.give(); err != nil {
 		return "", err
 	}
-	err = l.readAll(ctx, names, func(sources []checkpoint.Source) (err error) {
-		digest, err = checkpoint.Digest(ctx, sources, l.options.Threads)
+	err = l.readAll(ctx, names, func(sources []modelfile.Source) (err error) {
+		digest, err = modelfile.Digest(ctx, sources, l.options.Threads)
 		return err
 	})
 	return digest, err
@@ -38,8 +38,8 @@ func (l *Link) names(ctx context.Context) ([]string, error) {
 	return names[0], nil
 }
 
-func (l *Link) readAll(ctx context.Context, names []string, fn func([]checkpoint.Source) error) error {
-	var sources []checkpoint.Source
+func (l *Link) readAll(ctx context.Context, names []string, fn func([]modelfile.Source) error) error {
+	var sources []modelfile.Source
 	for _, name := range names {
 		s := &source{ctx: ctx, link: l, name: name}
 		defer s.close()
@@ -63,7 +63,7 @@ type listing struct {
 	listed, rows int
 }
 
-// Open implements checkpoint.Source.
+// Open implements modelfile.Source.
 func (s *source) Open() (r param.Record, err error) {
 	if s.p, err = s.link.askAbout(s.ctx, wire.OpFind, wire.Find{Name: s.name}); err != nil {
 		return r, err
@@ -108,7 +108,7 @@ func (s *source) list(first, end int) error {
 	return nil
 }
 
-// Read implements checkpoint.Source.
+// Read implements modelfile.Source.
 func (s *source) Read(b *param.Block) error {
 	for i := 0; i < len(b.IDs) && s.listings != nil; i++ {
 		least := 0

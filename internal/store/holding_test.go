@@ -10,7 +10,7 @@ import (
 	"testing"
 	"weak"
 
-	"github.com/gradmesh/gradmesh/internal/checkpoint"
+	"github.com/gradmesh/gradmesh/internal/modelfile"
 	"github.com/gradmesh/gradmesh/internal/param"
 	"github.com/gradmesh/gradmesh/optim"
 )
@@ -83,7 +83,7 @@ func TestTableThatMustSettlePaysForAllItsRowsAtOnce(t *testing.T) {
 	push(t, p.Part(0), []uint64{1}, make([]float32, 4))
 	source, release := p.Source()
 	defer release()
-	_, err = checkpoint.Digest(t.Context(), []checkpoint.Source{source}, 1)
+	_, err = modelfile.Digest(t.Context(), []modelfile.Source{source}, 1)
 	check(t, err)
 	if memory, rows, _ := s.Usage(); rows != 100_000 || memory != paid || memory != int64(p.holding.indexes.used+p.holding.pages.used) {
 		t.Errorf("it paid %d bytes, and has %d rows in %d", paid, rows, memory)

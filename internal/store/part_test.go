@@ -6,7 +6,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/gradmesh/gradmesh/internal/checkpoint"
+	"github.com/gradmesh/gradmesh/internal/modelfile"
 	"github.com/gradmesh/gradmesh/internal/param"
 	"github.com/gradmesh/gradmesh/optim"
 )
@@ -149,7 +149,7 @@ func TestFreeWaitsForCallsAndRefusesLaterOnes(t *testing.T) {
 		running.Wait()
 		p.Free()
 		ended.Wait()
-		_, err := checkpoint.Digest(t.Context(), []checkpoint.Source{source}, 1)
+		_, err := modelfile.Digest(t.Context(), []modelfile.Source{source}, 1)
 		wantError(t, "digest", err, param.ErrClosed)
 	}
 }

@@ -1,19 +1,19 @@
 package store
 
 import (
-	"github.com/gradmesh/gradmesh/internal/checkpoint"
+	"github.com/gradmesh/gradmesh/internal/modelfile"
 	"github.com/gradmesh/gradmesh/internal/param"
 )
 
 // Source returns the contents of a parameter that was built with a nil share.
 // It must take no step until release is called; pulls may go on.
-func (p *Param) Source() (s checkpoint.Source, release func()) {
+func (p *Param) Source() (s modelfile.Source, release func()) {
 	src := &source{filing: filing{part: p.parts[0]}}
 	return src, src.release
 }
 
 // Sink returns the way to fill a parameter that was built with a nil share.
-func (p *Param) Sink() checkpoint.Sink {
+func (p *Param) Sink() modelfile.Sink {
 	f := filing{part: p.parts[0]}
 	return func(b *param.Block) error { return f.part.Write(f.named(b)) }
 }

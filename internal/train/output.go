@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gradmesh/gradmesh/internal/checkpoint"
 	"github.com/gradmesh/gradmesh/internal/job"
+	"github.com/gradmesh/gradmesh/internal/modelfile"
 )
 
 const jobFile = "job.yaml"
@@ -23,10 +23,10 @@ type output struct {
 }
 
 func claim(dir string, force bool) (*output, error) {
-	if err := checkpoint.CheckReplaceable(dir); err != nil {
+	if err := modelfile.CheckReplaceable(dir); err != nil {
 		return nil, fmt.Errorf("--out %s: %w", dir, err)
 	}
-	for _, f := range []struct{ name, what string }{{checkpoint.ManifestName, "a model"}, {jobFile, "a " + jobFile}} {
+	for _, f := range []struct{ name, what string }{{modelfile.ManifestName, "a model"}, {jobFile, "a " + jobFile}} {
 		if _, err := os.Lstat(filepath.Join(dir, f.name)); err == nil && !force {
 			return nil, fmt.Errorf("%s already holds %s; choose another --out, or replace it with --force", dir, f.what)
 		}
@@ -59,7 +59,7 @@ func (o *output) publish(j *job.Job) error {
 	if err := os.WriteFile(filepath.Join(o.staging, jobFile), text, 0o666); err != nil {
 		return err
 	}
-	return checkpoint.Move(o.staging, o.dir)
+	return modelfile.Move(o.staging, o.dir)
 }
 
 // release tidies up as well as it can; the next claim does the rest.

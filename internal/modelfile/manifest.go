@@ -1,7 +1,7 @@
-// Package checkpoint writes parameters to a model folder and reads them back:
+// Package modelfile writes parameters to a model folder and reads them back:
 // a JSON manifest over one safetensors part for each parameter. It sees a
 // parameter only as a stream of blocks. docs/format.md describes the files.
-package checkpoint
+package modelfile
 
 import (
 	"bytes"
