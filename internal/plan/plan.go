@@ -6,7 +6,9 @@ package plan
 
 import (
 	"encoding/json"
+	"fmt"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -107,4 +109,13 @@ func (p *Plan) Newest() Checkpoint {
 		return Checkpoint{}
 	}
 	return p.Checkpoints[len(p.Checkpoints)-1]
+}
+
+// Target returns what a client opens to be bound to this generation.
+func (p *Plan) Target() string {
+	addresses := make([]string, len(p.Servers))
+	for i, s := range p.Servers {
+		addresses[i] = s.Address
+	}
+	return fmt.Sprintf("%s#%d", strings.Join(addresses, ","), p.Generation)
 }
