@@ -55,13 +55,14 @@ func run(chosen []string) error {
 	}
 	defer os.RemoveAll(dir)
 	b := &bench{dir: dir, gradmesh: filepath.Join(dir, "gradmesh")}
-	names := []string{"gemm", "deepfm-large", "deepfm-small", "linear-text", "scale", "memory", "quality", "formula", "placement"}
+	names := []string{"gemm", "deepfm-large", "deepfm-small", "torch-deepfm", "linear-text", "scale", "memory", "quality", "formula", "placement"}
 	networked := []string{"modes", "dense-small", "dense-large", "sparse", "huge", "query-ranker"}
 	names = append(names, networked...)
 	workloads := []func(context.Context) error{
 		b.gemm,
 		func(ctx context.Context) error { return b.deepFM(ctx, "deepfm-large", 1.1, 400, 400, 400) },
 		func(ctx context.Context) error { return b.deepFM(ctx, "deepfm-small", 1.3, 256, 128) },
+		b.torchDeepFM,
 		b.linearText,
 		b.scale,
 		func(ctx context.Context) error { return show(ctx, b.program("memory")) },
@@ -150,11 +151,27 @@ func (b *bench) gemm(ctx context.Context) error {
 	return nil
 }
 
-func (b *bench) deepFM(ctx context.Context, name string, target float64, hidden ...int) error {
+// clicks returns a DeepFM run, and the arguments with which deepfm.py does the same.
+func (b *bench) clicks(hidden ...int) (workload.DeepFM, []string, error) {
 	d, path := workload.DeepFM{Hidden: hidden, Batch: 1024, Warmup: 30, Steps: 200, Device: "cpu"}, filepath.Join(b.dir, "clicks.bin")
-	if err := workload.WriteClicks(path, 1, d.Examples(), workload.IDsPerField, workload.AsBinary); err != nil {
+	return d, d.PeerArgs(path), workload.WriteClicks(path, 1, d.Examples(), workload.IDsPerField, workload.AsBinary)
+}
+
+func (b *bench) deepFM(ctx context.Context, name string, target float64, hidden ...int) error {
+	d, args, err := b.clicks(hidden...)
+	if err != nil {
 		return err
 	}
 	ours := func(ctx context.Context) (float64, error) { return d.Run(ctx, runtime.GOMAXPROCS(0)) }
-	return b.against(ctx, contest.Contest{Name: name, Unit: "examples/s", Target: target, Ours: ours}, "deepfm.py", d.PeerArgs(path)...)
+	return b.against(ctx, contest.Contest{Name: name, Unit: "examples/s", Target: target, Ours: ours}, "deepfm.py", args...)
+}
+
+// torchDeepFM runs deepfm-small in PyTorch on both sides, which differ in their table. Ours is not tuned.
+func (b *bench) torchDeepFM(ctx context.Context) error {
+	_, args, err := b.clicks(256, 128)
+	if err != nil {
+		return err
+	}
+	ours := contest.Python(*python, false, append([]string{filepath.Join("bench", "peers", "deepfm.py"), "--table=gradmesh"}, args...)...)
+	return b.against(ctx, contest.Contest{Name: "torch-deepfm", Unit: "examples/s", Target: 1, Ours: ours}, "deepfm.py", append(args, "--table=stock")...)
 }

@@ -83,6 +83,30 @@ class TunedTable:
         self.rows.index_copy_(0, self.ids, self.values)
 
 
+class GradmeshTable:
+    """An unbounded table in an embedded store, as gradmesh.torch's documentation has it."""
+
+    def __init__(self, device: str) -> None:
+        import gradmesh.torch  # the other tables run without it
+
+        self.rows = gradmesh.torch.Embedding(None, DIM + 1, init=gradmesh.Normal(std=0.01), device=device)
+        self.optimizer = gradmesh.torch.RemoteOptimizer(self.rows.parameters(), gradmesh.Adagrad(lr=TABLE_RATE))
+
+    def pull(self, ids: torch.Tensor) -> torch.Tensor:
+        self.optimizer.zero_grad()
+        return self.rows.forward(ids)
+
+    def update(self) -> None:
+        self.optimizer.step()
+
+
+TABLES: dict[str, type[StockTable | TunedTable | GradmeshTable]] = {
+    "stock": StockTable,
+    "tuned": TunedTable,
+    "gradmesh": GradmeshTable,
+}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("examples")
@@ -91,16 +115,17 @@ def main() -> None:
     parser.add_argument("--hidden", type=int, nargs="+", required=True)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--tuned", action="store_true")
+    parser.add_argument("--table", choices=TABLES, help="by default, as --tuned says")
     args = parser.parse_args()
     torch.manual_seed(0)
     torch.set_flush_denormal(args.tuned)
 
     records = np.fromfile(args.examples, RECORD).reshape(-1, args.batch)
     batches = [[torch.from_numpy(batch[name].copy()) for name in ("ids", "counts", "label")] for batch in records]
-    table = TunedTable(args.device) if args.tuned else StockTable(args.device)
+    table = TABLES[args.table or ("tuned" if args.tuned else "stock")](args.device)
     dense = Dense(args.hidden).to(args.device)
     adam = torch.optim.Adam(dense.parameters(), lr=DENSE_RATE, fused=args.tuned or None)
-    losses = []
+    losses, untrained = [], table.pull(batches[-1][0]).detach()
     for step, (ids, counts, labels) in enumerate(batches):
         if step == args.warmup:
             began = time.perf_counter()
@@ -114,6 +139,8 @@ def main() -> None:
     elapsed = time.perf_counter() - began
     if not last < 0.9 * first:
         raise SystemExit(f"the loss went from {first} to {last}")
+    if (table.pull(batches[-1][0]) == untrained).all(2).float().mean() > 0.01:
+        raise SystemExit("the last batch's rows have not been trained")
     print((len(batches) - args.warmup) * args.batch / elapsed)
 
 
