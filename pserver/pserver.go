@@ -42,6 +42,31 @@ type Options struct {
 	Threads int
 	// Logger hears of clients that join, leave or are refused. The default says nothing.
 	Logger *slog.Logger
+
+	// Cluster, unless empty, is the job that the server joins, as etcd://host:port/job.
+	Cluster string
+	// Advertise is the host at which others reach the server. The default is the
+	// one that it listens on or, if that is unspecified, its address towards etcd.
+	Advertise string
+	// Lease is how long the server may be silent before it is replaced. The default is 10 seconds.
+	Lease time.Duration
+	// Spare makes the server wait until it can take another's place.
+	Spare bool
+	// Checkpoints are the job's. In a cluster, one server that has them is enough.
+	Checkpoints Checkpoints
+}
+
+// Checkpoints say where and when servers write checkpoints.
+type Checkpoints struct {
+	// Dir is a folder that all the servers see. If it is empty, a lone server writes none.
+	Dir string
+	// Keep is how many are kept. The default is 2.
+	Keep int
+	// From names the one to start from. The default is the newest, if there is any.
+	From string
+	// Every is the time between two, and EverySteps the steps. With neither, it is 10 minutes.
+	Every      time.Duration
+	EverySteps uint64
 }
 
 const (

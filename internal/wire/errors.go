@@ -2,6 +2,7 @@ package wire
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"unicode"
@@ -9,11 +10,19 @@ import (
 	"github.com/gradmesh/gradmesh/internal/param"
 )
 
+// The two ways of being unavailable after which a client can go on.
+var (
+	// ErrFenced says that a generation is over. A request that gets it has had no effect.
+	ErrFenced = fmt.Errorf("%w: the generation has ended", param.ErrUnavailable)
+	// ErrFollow tells a client to ask a lone server for its generation, with OpPlan.
+	ErrFollow = fmt.Errorf("%w: this server has generations, and the client names none", param.ErrUnavailable)
+)
+
 // kinds numbers the kinds of error. An error of no kind goes as the first.
 var kinds = []error{
 	0: param.ErrUnavailable, 1: param.ErrInvalid, 2: param.ErrShape, 3: param.ErrRange, 4: param.ErrNonFinite,
 	5: param.ErrStep, 6: param.ErrConflict, 7: param.ErrNotFound, 8: param.ErrLimit, 9: param.ErrCorrupt,
-	10: param.ErrUnsupported, 11: param.ErrType, 12: param.ErrDenied, 13: param.ErrProtocol,
+	10: param.ErrUnsupported, 11: param.ErrType, 12: param.ErrDenied, 13: param.ErrProtocol, 14: ErrFenced, 15: ErrFollow,
 }
 
 // IsVerdict reports whether an error is of one of our kinds: something that one
@@ -26,14 +35,13 @@ const maxErrorBytes = 8 << 10
 
 // EncodeError returns the payload for an error: its kind, then its text.
 func EncodeError(err error) []byte {
-	payload := []byte{0}
-	for number, kind := range kinds {
-		if errors.Is(err, kind) {
-			payload[0] = byte(number)
-			break
+	number := max(0, slices.IndexFunc(kinds, func(kind error) bool { return errors.Is(err, kind) }))
+	for narrower, kind := range kinds {
+		if errors.Is(kind, kinds[number]) && errors.Is(err, kind) {
+			number = narrower
 		}
 	}
-	return append(payload, Printable(err.Error(), maxErrorBytes)...)
+	return append([]byte{byte(number)}, Printable(err.Error(), maxErrorBytes)...)
 }
 
 // DecodeError is the reverse of EncodeError.

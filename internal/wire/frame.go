@@ -54,6 +54,10 @@ const (
 	OpBye     Op = 28
 	OpStatus  Op = 29 // answered by a status.Report
 	OpChanges Op = 30 // answered by a number that rises with each change to the parameters
+
+	OpPlan         Op = 31 // with an Await, from a session of no servers; answered by a Standing
+	OpCheckpoint   Op = 32 // to the first server; answered once steps may go on
+	OpCheckpointed Op = 33 // with the same Checkpoint; answered once that is whole
 )
 
 // payloadLimit returns the longest payload that an op has, or -1 for no such op.
@@ -61,7 +65,7 @@ func (op Op) payloadLimit() int {
 	switch {
 	case op == Done || op >= Push && op <= Write:
 		return MaxPayloadBytes
-	case op >= Beat && op <= Again || op == ListIDs || op == Settle || op >= OpHello && op <= OpChanges:
+	case op >= Beat && op <= Again || op == ListIDs || op == Settle || op >= OpHello && op <= OpCheckpointed:
 		return MaxMessageBytes
 	}
 	return -1

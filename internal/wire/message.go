@@ -41,6 +41,10 @@ type Hello struct {
 	// servers only asks for the status.
 	Server  int `json:"server"`
 	Servers int `json:"servers"`
+	// Generation is 0 from a client with a plain list of servers.
+	Generation uint64 `json:"generation,omitempty"`
+	// Client is random, and the same on all servers.
+	Client string `json:"client,omitempty"`
 
 	Team    Team          `json:"team"`
 	Rank    int           `json:"rank"`
@@ -129,6 +133,31 @@ type Found struct {
 // Leave takes a worker out of its group's steps.
 type Leave struct {
 	Wait bool `json:"wait,omitempty"` // answer once all have left
+}
+
+// Await asks for the Standing of a generation above After, once one is running.
+// After counts as 0 if Start is set, and is not the server's.
+type Await struct {
+	After uint64 `json:"after"`
+	Start string `json:"start,omitempty"`
+}
+
+// Standing describes a running generation.
+type Standing struct {
+	Generation uint64 `json:"generation"`
+	Losses     uint64 `json:"losses"` // rises whenever a step may have been undone
+	// Restored says that the servers last started from a checkpoint, which Step and Meta describe.
+	Restored bool            `json:"restored,omitempty"`
+	Step     uint64          `json:"step"`
+	Meta     json.RawMessage `json:"meta,omitempty"`
+	// Start is random for each run of a lone server, whose counts begin anew.
+	Start string `json:"start,omitempty"`
+}
+
+// Checkpoint asks for one.
+type Checkpoint struct {
+	ID   string          `json:"id"` // random
+	Meta json.RawMessage `json:"meta,omitempty"`
 }
 
 // Marshal encodes a message.
