@@ -75,6 +75,8 @@ linters:
             - "**/internal/kernel/**"
             - "**/internal/parallel/**"
             - "**/internal/tick/**"
+            - "**/internal/vault/**"
+            - "**/internal/writeback/**"
           deny:
             - {pkg: github.com/gradmesh/gradmesh/model}
             - {pkg: github.com/gradmesh/gradmesh/internal/train}
@@ -95,6 +97,8 @@ linters:
             - "**/internal/kernel/**"
             - "**/internal/parallel/**"
             - "**/internal/tick/**"
+            - "**/internal/vault/**"
+            - "**/internal/writeback/**"
           deny:
             - {pkg: github.com/gradmesh/gradmesh$}
             - {pkg: github.com/gradmesh/gradmesh/optim}

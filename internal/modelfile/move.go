@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gradmesh/gradmesh/internal/param"
+	"github.com/gradmesh/gradmesh/internal/writeback"
 )
 
 // A disk is the file operations that change a model, so that a test can fail
@@ -30,7 +31,7 @@ func (realDisk) remove(path string) error             { return os.Remove(path) }
 
 func (realDisk) write(f *os.File, b []byte, offset int64) error {
 	_, err := f.WriteAt(b, offset)
-	startWriteback(f, offset, len(b))
+	writeback.Start(f, offset, int64(len(b)))
 	return err
 }
 
