@@ -15,6 +15,8 @@ PEERS := $(call venv,peers,bench/peers/requirements.txt)
 TENSORFLOW := $(call venv,tensorflow,bench/peers/requirements-tensorflow.txt)
 install_venv = $(PYTHON) -m venv $(@D) && $(@D)/bin/pip install --quiet --no-compile --disable-pip-version-check -r $(1) && touch $@
 
+include tools.mk
+
 # The packages that start goroutines or are called from several.
 CONCURRENT := . ./model ./pserver $(addprefix ./internal/,child data engine exchange feed grad hub kernel modelfile parallel pipeline remote store wire)
 
