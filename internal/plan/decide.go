@@ -129,8 +129,10 @@ func (w *World) start(p *Plan, reports []*Report) {
 			intact = intact && lead == 1 && r.CanRewind
 		}
 	}
-	// Before its first step, a trainer may have died with its parameters half declared.
-	intact = intact && (!w.Settings.Driven || versions.Highest > 0)
+	if intact && w.Settings.Driven && versions.Highest == 0 {
+		// There is no step to lose, and a leader may have died with the parameters half declared.
+		intact, clean = false, true
+	}
 
 	wanted := w.wanted()
 	if p.Ahead = p.Ahead && !clean; intact && (p.Ahead || slices.Equal(wanted, p.Servers)) {
@@ -154,13 +156,13 @@ func (w *World) run(p *Plan, reports []*Report) {
 		}
 		return
 	}
-	earlier := p.Checkpoints[:max(0, len(p.Checkpoints)-1)]
-	if !reports[i].Damaged || len(earlier) == 0 {
+	switch earlier := p.Checkpoints[:max(0, len(p.Checkpoints)-1)]; {
+	case !reports[i].Damaged || len(earlier) == 0:
 		p.Failure = fmt.Sprintf("server %s: %s", p.Servers[i].Address, reports[i].Failure)
-	} else if p.Losses == 0 && p.Restores == 1 {
+	case p.Losses == 0 && p.Restores == 1:
 		// Whoever has just started the job is there to decide.
 		p.Failure = fmt.Sprintf("%s; %s", reports[i].Failure, Offer(earlier[len(earlier)-1]))
-	} else {
+	default:
 		p.Checkpoints, p.Losses = earlier, p.Losses+1
 		p.fence()
 	}
