@@ -52,6 +52,8 @@ type Header struct {
 	Notes   []string // guesses that the user should hear of
 	// Suspect is the first line of a file read as having no header, if that line looks like one.
 	Suspect []string
+	Bytes   int64  // its size as stored
+	Opening uint64 // a hash of the start of its contents
 
 	delimiter byte
 	doubled   bool // it takes two of the delimiter to end a cell
@@ -63,13 +65,16 @@ type Header struct {
 // Positional reports whether the columns are known only by their places.
 func (h *Header) Positional() bool { return h.Format.Header != nil && !*h.Format.Header }
 
-// At names a line of the file, or an image, for a message.
-func (h *Header) At(line int64) string {
+// Unit returns the word for what Row.Line counts.
+func (h *Header) Unit() string {
 	if h.Format.Name == IDX {
-		return fmt.Sprintf("%s, image %d", h.Path, line)
+		return "image"
 	}
-	return fmt.Sprintf("%s, line %d", h.Path, line)
+	return "line"
 }
+
+// At names a line of the file, or an image, for a message.
+func (h *Header) At(line int64) string { return fmt.Sprintf("%s, %s %d", h.Path, h.Unit(), line) }
 
 type span struct{ start, end uint32 }
 

@@ -21,7 +21,7 @@ const (
 // Its files have no names, so they go with the process however it ends.
 // After Finish, any number of goroutines may read it.
 type Cache struct {
-	chunks, index *os.File // index has the offset at which each chunk starts, and the end
+	chunks, index *os.File // index has the offset at which each chunk starts, the end, and then any groups' sizes
 	size          CacheSize
 
 	// For writing.
@@ -138,35 +138,6 @@ func (c *Cache) InOrder(use func(records [][]byte) error) error {
 	for chunk := range c.chunkCount() {
 		if err := w.load(c, chunk); err != nil {
 			return err
-		}
-		if err := use(w.records(c)); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// Shuffled is InOrder in the order of one epoch: the chunks are permuted, dealt
-// into windows of equal size, and the entries of each window shuffled.
-func (c *Cache) Shuffled(seed uint64, epoch int, use func(records [][]byte) error) error {
-	chunkOrder := newDraws(seed, drawChunks).sub(uint64(epoch))
-	recordOrder := newDraws(seed, drawWindow).sub(uint64(epoch))
-	n := c.chunkCount()
-	windows := (n + c.size.WindowChunks - 1) / c.size.WindowChunks
-	var w window
-	var chunks []int64
-	for i := range windows {
-		chunks = chunks[:0]
-		for j := i * n / windows; j < (i+1)*n/windows; j++ {
-			chunks = append(chunks, chunkOrder.permute(j, n))
-		}
-		if err := w.load(c, chunks...); err != nil {
-			return err
-		}
-		order := recordOrder.sub(uint64(i))
-		for j := int64(len(w.entries)) - 1; j > 0; j-- {
-			k := order.below(j, j+1)
-			w.entries[j], w.entries[k] = w.entries[k], w.entries[j]
 		}
 		if err := use(w.records(c)); err != nil {
 			return err

@@ -36,14 +36,14 @@ func OpenLike(paths []string, f Format, fits func(*Header) error) (*Files, error
 	}
 	files := &Files{}
 	for _, name := range withoutLabelFiles(names) {
-		h, size, err := readHeader(name, f, fits)
+		h, err := readHeader(name, f, fits)
 		if err != nil && fits != nil {
-			h, size, err = readHeader(name, Format{Header: f.Header}, fits)
+			h, err = readHeader(name, Format{Header: f.Header}, fits)
 		}
 		if err != nil && fits != nil && f.Header != nil && !*f.Header {
 			// A header may give the columns their positional names.
-			if named, n, refusal := readHeader(name, Format{Header: new(true)}, fits); refusal == nil {
-				h, size, err = named, n, nil
+			if named, refusal := readHeader(name, Format{Header: new(true)}, fits); refusal == nil {
+				h, err = named, nil
 			}
 		}
 		if errors.Is(err, errEmpty) && len(names) > 1 {
@@ -57,7 +57,7 @@ func OpenLike(paths []string, f Format, fits func(*Header) error) (*Files, error
 			f.Header = h.Format.Header
 		}
 		files.Headers = append(files.Headers, h)
-		files.Bytes += size
+		files.Bytes += h.Bytes
 		files.Notes = append(files.Notes, h.Notes...)
 	}
 	if len(files.Headers) == 0 {
@@ -66,16 +66,16 @@ func OpenLike(paths []string, f Format, fits func(*Header) error) (*Files, error
 	return files, nil
 }
 
-func readHeader(path string, f Format, fits func(*Header) error) (*Header, int64, error) {
+func readHeader(path string, f Format, fits func(*Header) error) (*Header, error) {
 	r, err := openFile(path, f)
 	if err != nil {
-		return nil, 0, err
+		return nil, err
 	}
 	defer r.close()
 	if fits != nil {
 		err = fits(r.header)
 	}
-	return r.header, r.source.size, err
+	return r.header, err
 }
 
 // Format returns the settings that hold for every file.

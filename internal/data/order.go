@@ -33,14 +33,23 @@ func (d draws) below(i, n int64) int64 {
 
 // permute returns where i goes in a permutation of [0, n) that takes no memory:
 // a Feistel network over the next power of four, repeated until it lands below n.
-func (d draws) permute(i, n int64) int64 {
+func (d draws) permute(i, n int64) int64 { return d.feistel(i, n, false) }
+
+// unpermute is the inverse of permute.
+func (d draws) unpermute(i, n int64) int64 { return d.feistel(i, n, true) }
+
+func (d draws) feistel(i, n int64, back bool) int64 {
 	const rounds = 6
 	half := (bits.Len64(uint64(n-1)) + 1) / 2
 	mask := uint64(1)<<half - 1
 	for {
 		left, right := uint64(i)>>half, uint64(i)&mask
 		for round := range uint64(rounds) {
-			left, right = right, left^uint64(d.sub(right*rounds+round))&mask
+			if back {
+				left, right = right^uint64(d.sub(left*rounds+rounds-1-round))&mask, left
+			} else {
+				left, right = right, left^uint64(d.sub(right*rounds+round))&mask
+			}
 		}
 		if i = int64(left<<half | right); i < n {
 			return i

@@ -91,7 +91,7 @@ func numbered(t *testing.T, n, recordValues int) *Cache {
 }
 
 func epochOrder(t *testing.T, c *Cache, seed uint64, epoch int) (order []int) {
-	check(t, c.Shuffled(seed, epoch, func(records [][]byte) error {
+	check(t, c.Shuffled(seed, epoch, 0, func(records [][]byte) error {
 		if len(records) > windowChunks*int(c.size.ChunkEntries) {
 			t.Errorf("%d records are in memory at once", len(records))
 		}
@@ -121,6 +121,29 @@ func TestShufflingMixesASortedFile(t *testing.T) {
 	if len(order) != n || len(slices.Compact(order)) != n {
 		t.Error("not every record is used exactly once")
 	}
+}
+
+func TestSkippingLeavesTheRestOfAnEpoch(t *testing.T) {
+	rapid.Check(t, func(r *rapid.T) {
+		n := rapid.IntRange(1, 400).Draw(r, "records")
+		c, seed := numbered(t, n, chunkValues/rapid.IntRange(1, 9).Draw(r, "chunk")), rapid.Uint64().Draw(r, "seed")
+		c.size.WindowChunks = rapid.Int64Range(1, 9).Draw(r, "window")
+		skip := rapid.IntRange(0, n).Draw(r, "skip")
+		var read, listed []int
+		check(t, c.Shuffled(seed, 2, int64(skip), func(records [][]byte) error {
+			for _, record := range records {
+				i, _ := binary.Uvarint(record)
+				read = append(read, int(i))
+			}
+			return nil
+		}))
+		for i := range c.Order(seed, 2, int64(skip)) {
+			listed = append(listed, int(i))
+		}
+		if want := epochOrder(t, c, seed, 2)[skip:]; !slices.Equal(read, want) || !slices.Equal(listed, want) {
+			r.Fatalf("read %v and listed %v, want %v", read, listed, want)
+		}
+	})
 }
 
 func TestOrderIsFrozen(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"os"
 	"slices"
 )
@@ -97,7 +98,28 @@ func (c *Cache) regroup(sizes []GroupSize, groupOf func([]byte) (int, error), pi
 			rest = rest[size.bytes:]
 		}
 	}
-	return c.Finish()
+	if err := c.Finish(); err != nil {
+		return err
+	}
+	for _, size := range sizes {
+		if size.records > 0 {
+			_, _ = c.toIndex.Write(binary.LittleEndian.AppendUint16(c.toIndex.AvailableBuffer(), uint16(size.records)))
+		}
+	}
+	return cacheError(c.toIndex.Flush())
+}
+
+// GroupSizes returns the number of records in each group, in the order of an epoch. It reads none of them.
+func (c *Cache) GroupSizes(seed uint64, epoch int) (iter.Seq[int], error) {
+	sizes := make([]byte, 2*c.size.Entries)
+	_, err := c.index.ReadAt(sizes, 8*(c.chunkCount()+1))
+	return func(yield func(int) bool) {
+		for entry := range c.Order(seed, epoch, 0) {
+			if !yield(int(binary.LittleEndian.Uint16(sizes[2*entry:]))) {
+				return
+			}
+		}
+	}, cacheError(err)
 }
 
 func (c *Cache) deal(piles []pile, groupOf func([]byte) (int, error)) error {

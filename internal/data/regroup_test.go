@@ -40,7 +40,7 @@ func TestRegroupGathersGroupsWhateverThePiles(t *testing.T) {
 			r.Fatalf("in order: %v, want %v", got, want)
 		}
 		got = nil
-		check(t, c.Shuffled(rapid.Uint64().Draw(r, "seed"), 0, collect))
+		check(t, c.Shuffled(rapid.Uint64().Draw(r, "seed"), 0, 0, collect))
 		runs := func(order []int) int {
 			return len(slices.CompactFunc(slices.Clone(order), func(a, b int) bool { return byGroup(a, b) == 0 }))
 		}

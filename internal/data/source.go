@@ -10,9 +10,13 @@ import (
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
+	"github.com/zeebo/xxh3"
 )
 
-const readBytes = 64 << 10
+const (
+	readBytes    = 64 << 10
+	openingBytes = 32 << 10
+)
 
 // source is the content of one file, decompressed.
 type source struct {
@@ -131,6 +135,8 @@ func openFile(path string, f Format) (*reader, error) {
 		return nil, err
 	}
 	r := &reader{source: s, header: &Header{Path: path, Format: f}}
+	opening, _ := s.Peek(openingBytes) // the next read meets any error again
+	r.header.Bytes, r.header.Opening = s.size, xxh3.Hash(opening)
 	if f.Name == IDX || f.Name == "" && s.startsWith("\x00\x00") {
 		err = r.startImages()
 	} else {

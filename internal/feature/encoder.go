@@ -49,6 +49,9 @@ func (e *Encoder) Spec() Spec { return e.fitted.Spec }
 // Labels describes the training labels. The caller must not change Shares.
 func (e *Encoder) Labels() LabelStats { return e.fitted.Label }
 
+// Statistics returns what was fitted for the Spec's column i, to be compared as JSON.
+func (e *Encoder) Statistics(i int) any { return e.fitted.Stats[i] }
+
 func newEncoder(f fitted) (*Encoder, error) {
 	spec := f.Spec
 	if err := spec.Check(); err != nil {

@@ -13,8 +13,8 @@ import (
 )
 
 // A record is one encoded example in one piece, to be cached, shuffled and
-// gathered into a Batch. It never outlives the process. It holds the label, the
-// weight and any group, a part of fixed size for each column, and then the
+// gathered into a Batch. Only its hash is ever saved, in checkpoints. It holds the
+// label, the weight and any group, a part of fixed size for each column, and then the
 // ids of the Ragged columns, whose fixed parts say where those start and end.
 const (
 	recordHeadBytes = 8

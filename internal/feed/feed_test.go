@@ -358,7 +358,7 @@ func TestAPartIsASliceOfItsBatch(t *testing.T) {
 	part := func(n int) (first, end int) { return n / 8, n * 7 / 8 }
 	whole := s.Train(t.Context(), 1, 1000)
 	defer whole.Close()
-	check(t, drain(s.TrainPart(t.Context(), 1, 1000, part), func(b *feature.Batch) {
+	check(t, drain(s.TrainFrom(t.Context(), 1, 0, 1000, part), func(b *feature.Batch) {
 		all, err := whole.Next()
 		check(t, err)
 		if first, end := part(all.N); b.Before != first || b.After != all.N-end || !slices.Equal(b.Columns[0].IDs, all.Columns[0].IDs[first:end]) {

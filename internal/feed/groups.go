@@ -159,6 +159,7 @@ func (o *opener) countGroups(ctx context.Context, bad *budget) (*census, error) 
 			if enough = enough || !o.wholePass && groups.records >= streamingRecords && !groups.continues(record); enough {
 				return nil
 			}
+			o.trainHash.add(record)
 			if _, err := groups.add(record, h, row); err != nil || o.train == nil {
 				return err
 			}

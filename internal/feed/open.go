@@ -28,6 +28,8 @@ type opener struct {
 	holdout   data.Holdout
 	wholePass bool // else only a prefix of the training files is read
 	bytesDone int64
+
+	trainHash, validHash recordHash
 }
 
 // Open reads the training files twice: to infer and fit from a sample, then to
@@ -86,6 +88,9 @@ func (o *opener) open(ctx context.Context) (err error) {
 	}
 	if o.saw(bad.Flaws); bad.first != nil {
 		o.Warnings = append(o.Warnings, "skipping bad rows, such as "+bad.first.Error())
+	}
+	if o.fingerprint, err = o.takeFingerprint(); err != nil {
+		return err
 	}
 	return o.valid.Finish()
 }
@@ -219,6 +224,7 @@ func (o *opener) encodeValid(ctx context.Context, bad *budget) error {
 			if record == nil {
 				return nil
 			}
+			o.validHash.add(record)
 			if o.ValidRecords++; o.grouped() {
 				if _, err := groups.add(record, h, row); err != nil {
 					return err
@@ -248,6 +254,9 @@ func (o *opener) encodeTrain(ctx context.Context, bad *budget, sawAll bool) erro
 		row: func(record []byte, _ *data.Header, _ *data.Row) error {
 			if record == nil {
 				return nil
+			}
+			if sawAll || number < streamingRecords {
+				o.trainHash.add(record)
 			}
 			if number++; o.split.Holds(number - 1) {
 				o.ValidRecords++

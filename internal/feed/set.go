@@ -48,6 +48,7 @@ type Set struct {
 	split        data.Split  // of the groups, if they are kept whole
 	train, valid *data.Cache // train is nil without shuffling
 	validFlaws   Flaws
+	fingerprint  Fingerprint
 
 	mu    sync.Mutex // guards flaws
 	flaws Flaws
@@ -86,47 +87,6 @@ func (s *Set) Steps(batch int) int64 {
 	// A batch runs over by about half a group.
 	size := int64(max(float64(batch)+float64(s.GroupSize/2), s.GroupSize))
 	return (s.TrainRecords + size - 1) / size
-}
-
-// Train streams one epoch.
-func (s *Set) Train(ctx context.Context, epoch, batch int) *Stream {
-	return s.TrainPart(ctx, epoch, batch, func(n int) (first, end int) { return 0, n })
-}
-
-// TrainPart streams the same batches as Train. Of a batch of n examples, it may
-// leave out those that are not in part(n).
-func (s *Set) TrainPart(ctx context.Context, epoch, batch int, part func(n int) (first, end int)) *Stream {
-	return newStream(ctx, s.Encoder, batch, func(ctx context.Context, b *batcher) error {
-		switch {
-		case s.train != nil && s.grouped():
-			return s.train.Shuffled(s.config.Seed, epoch, b.each(b.addGrouped))
-		case s.train != nil:
-			return s.train.Shuffled(s.config.Seed, epoch, b.addParts(s.TrainRecords, part))
-		}
-		bad, number, add := s.trainBudget(), int64(-1), b.add
-		var groups *census
-		if s.grouped() {
-			groups, add = newCensus(s.Encoder, false), b.addGrouped
-		}
-		return s.source.pass(ctx, &bad, visitor{
-			row: func(record []byte, h *data.Header, row *data.Row) (err error) {
-				if record == nil {
-					return nil
-				}
-				if number++; groups != nil {
-					number, err = groups.add(record, h, row)
-				}
-				if err != nil || s.split.Holds(number) {
-					return err
-				}
-				return add(record)
-			},
-			block: func(*data.Block) error {
-				s.saw(bad.Flaws)
-				return b.flush()
-			},
-		})
-	})
 }
 
 // Valid streams the validation records, in the order of their files.

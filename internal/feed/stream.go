@@ -16,17 +16,20 @@ type Stream struct {
 	current     *item
 	cancel      context.CancelFunc
 	keptNames   []string
+	records     int64
 
 	// Set before ready is closed.
 	err   error
 	flaws Flaws
+	total int64 // records
 }
 
 // item is a batch with what Read adds to it.
 type item struct {
-	batch feature.Batch
-	bad   []bool
-	kept  [][]string
+	batch   feature.Batch
+	bad     []bool
+	kept    [][]string
+	records int64 // up to its end
 }
 
 // batcher gathers records into the batches of a Stream.
@@ -38,6 +41,7 @@ type batcher struct {
 	item    *item    // being filled
 	queue   [][]byte // records that belong in item and are not gathered yet
 	group   uint64   // of the last record that addGrouped took
+	records int64    // in the batches before item
 }
 
 // newStream runs produce on a goroutine of its own.
@@ -57,10 +61,10 @@ func newStream(ctx context.Context, e *feature.Encoder, size int, produce func(c
 			s.err = produce(ctx, b)
 		}
 		if s.err == nil {
-			s.err = io.EOF
 			if b.item.batch.N > 0 {
-				s.ready <- b.item
+				b.pass()
 			}
+			s.err, s.total = io.EOF, b.records
 		}
 	}()
 	return s
@@ -99,8 +103,15 @@ func (b *batcher) send() error {
 	if err := b.flush(); err != nil {
 		return err
 	}
-	b.stream.ready <- b.item
+	b.pass()
 	return b.take()
+}
+
+func (b *batcher) pass() {
+	whole := &b.item.batch
+	b.records += int64(whole.Before + whole.N + whole.After)
+	b.item.records = b.records
+	b.stream.ready <- b.item
 }
 
 func (b *batcher) flush() error {
@@ -152,10 +163,16 @@ func (s *Stream) Next() (*feature.Batch, error) {
 		s.free <- s.current
 	}
 	if s.current = <-s.ready; s.current == nil {
+		s.records = max(s.records, s.total)
 		return nil, s.err
 	}
+	s.records = s.current.records
 	return &s.current.batch, nil
 }
+
+// Records returns how many records the epoch has up to the end of the batch that Next
+// last returned, or in all after io.EOF. Those that the stream has left out count too.
+func (s *Stream) Records() int64 { return s.records }
 
 // Close stops the reading and waits for it. It may be called more than once.
 func (s *Stream) Close() {

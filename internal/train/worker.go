@@ -162,7 +162,7 @@ func (w *worker) walk(ctx context.Context, o order) error {
 	if w.stream == nil || w.epoch != o.Epoch {
 		w.closeStream()
 		part := func(n int) (first, end int) { return w.engine.Part(n, *t.Lanes) }
-		w.stream, w.epoch, w.next = w.set.TrainPart(ctx, o.Epoch, *t.Batch, part), o.Epoch, 0
+		w.stream, w.epoch, w.next = w.set.TrainFrom(ctx, o.Epoch, 0, *t.Batch, part), o.Epoch, 0
 	}
 	for o.From < o.To && w.next < o.To {
 		asked := time.Now()
