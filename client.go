@@ -27,6 +27,7 @@ type Client struct {
 	options  Options
 	link     link.Link
 	exchange *exchange.Link // the same as link, or nil without local steps
+	bound    bool           // to one generation of a cluster's servers
 	calls    calls
 
 	mu     sync.Mutex
@@ -91,7 +92,10 @@ func (c *Client) Close() (err error) {
 		ctx, cancel := context.WithTimeoutCause(context.Background(), c.options.Timeout,
 			fmt.Errorf("%w: calls were still in progress after %v", ErrUnavailable, c.options.Timeout))
 		defer cancel()
-		if err = cmp.Or(c.sendRemainder(ctx), c.calls.flush(ctx)); errors.Is(err, context.DeadlineExceeded) {
+		if !c.bound {
+			err = cmp.Or(c.sendRemainder(ctx), c.calls.flush(ctx))
+		}
+		if errors.Is(err, context.DeadlineExceeded) {
 			err = context.Cause(ctx)
 		}
 		if err = errors.Join(err, c.link.Close()); err != nil {

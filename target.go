@@ -31,7 +31,12 @@ func openLink(ctx context.Context, target string, o Options, c *Client) (link.Li
 		return nil, err
 	}
 	r.Describe, r.Calls = c.describe, c.calls.count
-	return remote.Open(ctx, addresses, r)
+	c.bound = r.Generation != 0
+	l, err := remote.Open(ctx, addresses, r)
+	if err != nil {
+		return nil, err
+	}
+	return l, nil
 }
 
 func readStatus(ctx context.Context, target string, o Options) (Status, error) {
@@ -53,7 +58,11 @@ func remoteOf(target string, o Options) ([]string, remote.Options, error) {
 	} else if o.Consistency == Async {
 		r.Staleness = wire.Async
 	}
+	target, generation, bound := strings.Cut(target, "#")
 	addresses, err := parseTarget(target)
+	if r.Generation, _ = strconv.ParseUint(generation, 10, 64); err == nil && bound && r.Generation == 0 {
+		err = fmt.Errorf("%w: generation %q; want a number from 1", ErrInvalid, generation)
+	}
 	if err == nil && o.Token == "" {
 		r.Security.Token, err = wire.TokenFromEnvironment()
 	}

@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -25,6 +26,8 @@ type request struct {
 	// Guarded by the server's mu.
 	abandoned bool
 	answered  bool
+	taken     bool // an answer has begun to say so
+	inDoubt   bool // it was sent on a connection that was cut
 	waited    time.Duration
 }
 
@@ -44,10 +47,11 @@ type call struct {
 	tree grad.Tree
 
 	mu         sync.Mutex
-	done       link.Done     // nil once it has heard
+	done       link.Done     // nil once it has heard all
 	detached   chan struct{} // of a cancelled push; closed at its end
 	unanswered int
-	err        error
+	err        error // the first in an answer
+	cutShort   error // why some request got none
 	waited     time.Duration
 }
 
@@ -82,9 +86,9 @@ func (c *call) newSum() *grad.Sum {
 func (c *call) reset() {
 	for _, r := range c.requests {
 		r.payload.Reset()
-		r.dst, r.places, r.answered, r.waited = nil, nil, false, 0
+		r.dst, r.places, r.answered, r.taken, r.inDoubt, r.waited = nil, nil, false, false, false, 0
 	}
-	c.requests, c.sums, c.servers, c.dst, c.err, c.waited = c.requests[:0], c.sums[:0], 0, nil, nil, 0
+	c.requests, c.sums, c.servers, c.dst, c.err, c.cutShort, c.waited = c.requests[:0], c.sums[:0], 0, nil, nil, nil, 0
 }
 
 // arm readies a call that has all its requests, at least one, to be sent.
@@ -104,33 +108,57 @@ func (c *call) enqueue(program link.Blocker) {
 	}
 }
 
-// resolve notes a request's answer, and ends the call if that was the last.
-func (r *request) resolve(err error) {
+// resolve notes a request's answer, or that the session's end has cut it short.
+func (r *request) resolve(err error, cutShort bool) {
 	c := r.call
 	c.mu.Lock()
-	if c.err == nil {
+	if cutShort {
+		c.cutShort = cmp.Or(c.cutShort, err)
+	} else if c.err == nil {
 		c.err = err
 	}
 	c.waited = max(c.waited, r.waited)
+	c.countDown()
+}
+
+// countDown unlocks mu, and ends the call unless something else is outstanding.
+func (c *call) countDown() {
 	if c.unanswered--; c.unanswered > 0 {
 		c.mu.Unlock()
 		return
 	}
-	if c.err == nil && c.dst != nil {
+	done, err, waited := c.done, c.err, c.waited
+	var heir Heir
+	if err == nil && c.cutShort != nil {
+		heir, _ = done.(Heir)
+		err = c.cutShort
+	}
+	if err == nil && c.dst != nil {
 		c.ids.fillRepeats(c.dst, c.parameter.rowBytes)
 	}
 	if c.detached != nil {
 		close(c.detached)
 	}
-	done, err, waited := c.done, c.err, c.waited
 	c.done = nil
 	c.mu.Unlock()
+	var fate Fate
+	var tree *grad.Tree
+	if heir != nil && c.isPush {
+		if fate = c.fate(); fate == NotTaken && c.requests[0].Flags&wire.Refusal == 0 {
+			var unfit error
+			if tree, unfit = c.salvage(); unfit != nil {
+				heir, err = nil, unfit
+			}
+		}
+	}
 	// A call whose cancel has begun is left to it.
 	reusable := c.unwatch == nil || c.unwatch()
 	if c.parameter != nil {
 		c.parameter.retire(c, reusable)
 	}
-	if done != nil {
+	if heir != nil {
+		heir.Inherit(err, fate, tree, waited)
+	} else if done != nil {
 		done.Finish(err, waited)
 	}
 }
@@ -141,20 +169,26 @@ func (c *call) cancel(cause error) {
 		c.mu.Unlock()
 		return
 	}
-	if c.err = cause; c.isPush {
+	c.unanswered++ // the call must not end while its requests are being abandoned
+	if c.dst = nil; c.isPush {
 		c.detached = c.parameter.link.detach()
+	}
+	done, waited := c.done, c.waited
+	heir, _ := done.(Heir)
+	if heir == nil {
+		c.done = nil
 	}
 	c.mu.Unlock()
 	for _, r := range c.requests {
 		r.server.abandon(r)
 	}
-	c.mu.Lock()
-	done, waited := c.done, c.waited
-	c.done = nil
-	c.mu.Unlock()
-	if done != nil {
+	if heir != nil {
+		heir.Cancel(cause, waited)
+	} else {
 		done.Finish(cause, waited)
 	}
+	c.mu.Lock()
+	c.countDown()
 }
 
 // outcome is the link.Done of a call that is waited for here.

@@ -9,7 +9,6 @@ package remote
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"os"
 	"sync"
@@ -18,7 +17,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/gradmesh/gradmesh/internal/link"
 	"github.com/gradmesh/gradmesh/internal/param"
 	"github.com/gradmesh/gradmesh/internal/status"
 	"github.com/gradmesh/gradmesh/internal/step"
@@ -37,6 +35,13 @@ type Options struct {
 	// Calls counts the program's calls, some of which never reach the link.
 	// While it rises, other workers keep waiting for this one.
 	Calls func() uint64
+
+	// Generation, unless 0, is the only one that the link serves.
+	Generation uint64
+	// Followed is set if another link will take over when the generation ends.
+	Followed bool
+	// Traffic, unless nil, goes on counting from an earlier link.
+	Traffic *wire.Traffic
 }
 
 // A Link implements link.Link.
@@ -44,14 +49,19 @@ type Link struct {
 	options Options
 	runs    []step.Lanes // this worker's lanes
 	servers []*server
-	traffic wire.Traffic
 	errands atomic.Uint64 // calls other than pushes and pulls
 	busy    atomic.Int64  // saves and loads in progress
 
-	ctx     context.Context // ends at Close
-	stop    context.CancelFunc
-	closing atomic.Bool
-	tasks   sync.WaitGroup
+	left atomic.Bool
+
+	ctx      context.Context // ends the sessions
+	stop     context.CancelCauseFunc
+	broken   context.Context // see generation.go
+	breakOff context.CancelCauseFunc
+	sessions atomic.Int64 // that have not ended
+	ended    chan struct{}
+	closing  atomic.Bool
+	tasks    sync.WaitGroup
 
 	registry
 	claims
@@ -59,12 +69,12 @@ type Link struct {
 }
 
 // Open joins the servers, waiting for those that are not up yet.
-func Open(ctx context.Context, addresses []string, o Options) (link.Link, error) {
-	l, err := open(ctx, addresses, o, len(addresses))
-	if err != nil {
-		return nil, err
-	}
-	return l, nil
+func Open(ctx context.Context, addresses []string, o Options) (*Link, error) {
+	return open(ctx, addresses, o, len(addresses))
+}
+
+func watch(ctx context.Context, addresses []string, o Options) (*Link, error) {
+	return open(ctx, addresses, Options{Lanes: 1, Workers: 1, Timeout: o.Timeout, Security: o.Security}, 0)
 }
 
 // open starts a session on each server. With servers 0 it only watches.
@@ -77,28 +87,36 @@ func open(ctx context.Context, addresses []string, o Options, servers int) (*Lin
 	if o.Staleness == wire.Sync {
 		lanes = step.Deal(o.Lanes, o.Workers, o.Rank)
 	}
-	l := &Link{options: o, runs: lanes.Runs()}
+	if o.Traffic == nil {
+		o.Traffic = new(wire.Traffic)
+	}
+	l := &Link{options: o, runs: lanes.Runs(), ended: make(chan struct{})}
+	l.sessions.Store(int64(len(addresses)))
 	l.byName, l.byHandle, l.claiming = map[string]*parameter{}, map[uint32]*parameter{}, make(turn, 1)
-	l.ctx, l.stop = context.WithCancel(context.Background())
+	l.ctx, l.stop = context.WithCancelCause(context.Background())
+	l.broken, l.breakOff = context.WithCancelCause(l.ctx)
+	client := rand.Text()
 	host, _ := os.Hostname() // it only serves to tell people who is who
 	joining, ctx := errgroup.WithContext(ctx)
 	for i, address := range addresses {
 		s := newServer(l, address, wire.Hello{
 			Session: rand.Text(), Name: fmt.Sprintf("%s:%d", host, os.Getpid()), Server: min(i, max(0, servers-1)), Servers: servers,
 			Team: wire.Team{Workers: o.Workers, Lanes: o.Lanes, Staleness: o.Staleness}, Rank: o.Rank, MaxAge: o.MaxAge, Timeout: o.Timeout,
+			Generation: o.Generation, Client: client,
 		})
 		l.servers = append(l.servers, s)
 		joining.Go(func() error { return s.start(ctx) })
 	}
 	if err := joining.Wait(); err != nil {
-		return nil, errors.Join(err, l.Close())
+		_ = l.close(l.patience(), true)
+		return nil, err
 	}
 	return l, nil
 }
 
 // Status asks servers how they are doing, and takes no part in their work.
 func Status(ctx context.Context, addresses []string, o Options) (all status.Report, err error) {
-	l, err := open(ctx, addresses, Options{Lanes: 1, Workers: 1, Timeout: o.Timeout, Security: o.Security}, 0)
+	l, err := watch(ctx, addresses, o)
 	if err != nil {
 		return all, err
 	}
@@ -145,12 +163,16 @@ func (l *Link) Leave(ctx context.Context, wait bool) error {
 	if err := l.awaitDetached(ctx); err != nil {
 		return err
 	}
-	return tellEach(ctx, l.servers, wire.OpLeave, wire.Leave{Wait: wait})
+	err := tellEach(ctx, l.servers, wire.OpLeave, wire.Leave{Wait: wait})
+	if err == nil {
+		l.left.Store(true)
+	}
+	return err
 }
 
 // Traffic implements link.Link.
 func (l *Link) Traffic() (sent, received int64) {
-	return l.traffic.Sent.Load(), l.traffic.Received.Load()
+	return l.options.Traffic.Sent.Load(), l.options.Traffic.Received.Load()
 }
 
 // activity returns a number that rises while the program uses the client.
@@ -173,24 +195,44 @@ func (l *Link) pulse(busy bool) wire.Pulse {
 	return p
 }
 
-// byeTimeout is how long Close tries to reach a server. One that misses the
-// goodbye takes the client for lost, and tells the other workers so.
-const byeTimeout = 5 * time.Second
+const (
+	// ByeTimeout is how long Close tries to reach a server. One that misses the
+	// goodbye takes the client for lost, and tells the other workers so.
+	ByeTimeout = 5 * time.Second
+	// glanceTimeout is for a goodbye that hardly matters.
+	glanceTimeout = 100 * time.Millisecond
+)
 
-// Close implements link.Link.
+func (l *Link) patience() time.Duration {
+	if l.options.isBound() {
+		return glanceTimeout
+	}
+	return ByeTimeout
+}
+
+// Close implements link.Link. A worker that is bound to a generation leaves only
+// by Leave: the others must not take a step without its lanes.
 func (l *Link) Close() error {
+	_ = l.close(l.patience(), l.options.isBound() && l.options.Workers > 1 && !l.left.Load())
+	return nil
+}
+
+// Goodbye is Close, but reports whether the servers heard of it. With lost, the
+// other workers get an error instead of going on without this one.
+func (l *Link) Goodbye(lost bool) error { return l.close(ByeTimeout, lost) }
+
+func (l *Link) close(patience time.Duration, lost bool) error {
 	if l.closing.Swap(true) {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), min(byeTimeout, l.options.Timeout))
+	ctx, cancel := context.WithTimeout(context.Background(), min(patience, l.options.Timeout))
 	defer cancel()
-	bye := wire.Bye{Pulse: l.pulse(false)}
+	bye := wire.Bye{Pulse: l.pulse(false), Lost: lost}
 	for _, s := range l.servers {
 		// The others must not go on without this worker on some servers only.
 		bye.Lost = bye.Lost || s.hasFailed()
 	}
-	_ = tellEach(ctx, l.servers, wire.OpBye, bye)
-	l.stop()
-	l.tasks.Wait()
-	return nil
+	err := tellEach(ctx, l.servers, wire.OpBye, bye)
+	l.Abort(param.ErrClosed)
+	return err
 }

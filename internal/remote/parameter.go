@@ -132,15 +132,19 @@ func (p *parameter) Push(ctx context.Context, push link.Push, done link.Done) {
 }
 
 // Refuse implements link.Param.
-func (p *parameter) Refuse(cause error) {
+func (p *parameter) Refuse(cause error) { p.StartRefusal(cause, unheard{}) }
+
+// StartRefusal implements RefusingParam.
+func (p *parameter) StartRefusal(cause error, done link.Done) {
 	if o := &p.link.options; o.Staleness == wire.Async || o.Workers == 1 {
+		done.Finish(nil, 0)
 		return
 	}
 	c, text := p.newCall(true), wire.EncodeError(cause)
 	for unit := range p.units() {
 		p.request(c, unit, wire.Header{Op: wire.Push, Flags: wire.Refusal}).payload.Raw(text)
 	}
-	p.start(context.Background(), c, unheard{})
+	p.start(context.Background(), c, done)
 }
 
 // start gives a call its place in the order.

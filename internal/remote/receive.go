@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -55,6 +56,7 @@ func (s *server) receive(conn *wire.Conn, head *wire.Header) error {
 	for s.sending == r {
 		s.idle.Wait()
 	}
+	r.taken = r.taken || head.Op == wire.Done
 	wanted := head.Op == wire.Done && !r.abandoned
 	if wanted {
 		s.receiving = r
@@ -78,6 +80,7 @@ func (s *server) receive(conn *wire.Conn, head *wire.Header) error {
 		return err
 	}
 	delete(s.flight, r.ID)
+	r.inDoubt = false
 	if r.waited += time.Duration(head.Seq); head.Op == wire.Again {
 		s.queue.Add(r)
 		s.mu.Unlock()
@@ -89,7 +92,11 @@ func (s *server) receive(conn *wire.Conn, head *wire.Header) error {
 		s.attended = nil
 	}
 	s.mu.Unlock()
-	r.resolve(outcome)
+	fenced := errors.Is(outcome, wire.ErrFenced)
+	if fenced {
+		s.link.noteEnd(outcome)
+	}
+	r.resolve(outcome, fenced)
 	return nil
 }
 

@@ -30,8 +30,10 @@ func (p *parameter) pullRows(c *call, pull link.Pull) error {
 	c.dst = pull.Dst
 	each := 1 << bits.Len(uint(answerBytes/max(8, p.rowBytes)/2)) // a power of two, as the server's batches are
 	for server, share := range c.ids.shares {
-		if len(share.ids) == 0 && p.link.options.MaxAge > 0 {
-			p.request(c, server, head) // the next push goes there too, and is judged by this
+		// The next push goes there too. Its age is judged by this pull, and a bound
+		// worker must not make it until every server has taken the last step.
+		if o := &p.link.options; len(share.ids) == 0 && (o.MaxAge > 0 || o.isBound()) {
+			p.request(c, server, head)
 		}
 		for from := 0; from < len(share.ids); from += each {
 			to := min(from+each, len(share.ids))

@@ -12,8 +12,12 @@ import (
 func (s *server) enqueue(r *request, program link.Blocker) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.failure != nil {
-		go r.resolve(s.failure) // the caller holds the lock that ending a call takes
+	err := s.failure
+	if err == nil && s.link.broken.Err() != nil {
+		err = context.Cause(s.link.broken)
+	}
+	if err != nil {
+		go r.resolve(err, true) // the caller holds the lock that ending a call takes
 		return
 	}
 	s.lastID++
@@ -80,7 +84,7 @@ func (s *server) pump(most int) {
 		}
 	}
 	if err != nil {
-		conn.Close() // the reader notices
+		signal(s.rouse) // the reader will fail too, once it has had the server's last words
 	}
 	s.writing = false
 	s.idle.Broadcast()
@@ -100,7 +104,7 @@ func (s *server) sendNext(conn *wire.Conn) error {
 		s.backlog -= wire.HeaderBytes + r.Length
 		s.mu.Unlock()
 		defer s.mu.Lock()
-		r.resolve(nil) // its call has its error
+		r.resolve(nil, false) // its call has its error
 		return nil
 	}
 	s.flight[r.ID], s.sending = r, r
@@ -125,7 +129,7 @@ func (s *server) abandon(r *request) {
 		}
 		s.idle.Wait()
 	}
-	if r.Op == wire.Push && !r.answered && s.failure == nil {
+	if r.Op == wire.Push && (!r.answered && s.failure == nil || s.link.options.Followed) {
 		r.payload.Own()
 	}
 }

@@ -2,9 +2,11 @@ package remote
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/gradmesh/gradmesh/internal/param"
@@ -71,7 +73,7 @@ func (s *server) start(ctx context.Context) error {
 			}
 		}
 		if ctx.Err() != nil {
-			err = param.ErrClosed
+			err = context.Cause(ctx)
 		}
 		s.fail(err)
 	})
@@ -98,9 +100,11 @@ func (s *server) connect(ctx context.Context, heardAt time.Time) (*wire.Conn, er
 			return nil, ctx.Err()
 		case wire.IsVerdict(err):
 			return nil, s.named(err)
+		case s.link.options.isBound() && errors.Is(err, syscall.ECONNREFUSED):
+			return nil, s.named(fmt.Errorf("%w: it refuses connections", param.ErrUnavailable))
 		case time.Since(heardAt) >= timeout || closingTries > 6:
 			// The cause is only text: a time-out of ours is not the caller's context ending.
-			return nil, s.named(fmt.Errorf("%w: out of reach for %v: %s", param.ErrUnavailable, timeout, err.Error()))
+			return nil, s.named(fmt.Errorf("%w: %w for %v: %s", param.ErrUnavailable, ErrSilent, timeout, err.Error()))
 		}
 		select {
 		case <-time.After(pause):
@@ -114,7 +118,7 @@ func (s *server) greet(ctx context.Context) (*wire.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	conn := wire.NewConn(raw, &s.link.traffic)
+	conn := wire.NewConn(raw, s.link.options.Traffic)
 	defer context.AfterFunc(ctx, conn.Close)()
 	var head wire.Header
 	if err = conn.SendBytes(wire.Header{Op: wire.OpHello}, wire.Marshal(s.hello)); err == nil {
@@ -158,6 +162,8 @@ func (s *server) serve(conn *wire.Conn, heardAt *time.Time) error {
 		s.idle.Wait()
 	}
 	for _, r := range s.flight {
+		// A fence answers all that has taken effect before it gives its verdict.
+		r.inDoubt = r.inDoubt || !errors.Is(err, wire.ErrFenced)
 		s.queue.Add(r)
 	}
 	clear(s.flight)
@@ -188,13 +194,20 @@ func (s *server) watch(ctx context.Context, conn *wire.Conn) (silence time.Durat
 
 // fail ends the session, and every request with it.
 func (s *server) fail(err error) {
+	// After a goodbye one server hangs up while the others have yet to answer.
+	if !s.link.closing.Load() {
+		s.link.noteEnd(err)
+	}
 	s.mu.Lock()
 	s.failure = err
 	queue := s.queue
 	s.queue = wire.Queue[*request]{}
 	s.mu.Unlock()
 	for queue.Len() > 0 {
-		queue.Take().resolve(err)
+		queue.Take().resolve(err, true)
+	}
+	if s.link.sessions.Add(-1) == 0 {
+		close(s.link.ended)
 	}
 }
 

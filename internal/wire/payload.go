@@ -32,10 +32,13 @@ func (p *Payload) Reset() {
 
 // Own replaces the payload's slices with a copy.
 func (p *Payload) Own() {
-	own := bytes.Join(p.pieces, nil)
+	own := p.Bytes()
 	p.Reset()
 	p.Raw(own)
 }
+
+// Bytes returns a copy of the payload.
+func (p *Payload) Bytes() []byte { return bytes.Join(p.pieces, nil) }
 
 // Len returns the payload's size in bytes.
 func (p *Payload) Len() int { return p.length }
