@@ -71,6 +71,7 @@ linters:
             - "**/internal/status/**"
             - "**/pserver/**"
             - "**/internal/modelfile/**"
+            - "**/internal/checkpoint/**"
             - "**/internal/param/**"
             - "**/internal/kernel/**"
             - "**/internal/parallel/**"

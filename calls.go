@@ -20,6 +20,7 @@ type calls struct {
 	ring    Call   // heads the calls in progress, oldest first
 	entered uint64 // how many there have been
 	pushes  int    // in the ring
+	writing int    // checkpoints in progress, which are not
 	paused  bool
 	held    int // pushes that wait for a pause to end
 	// changed, if anybody waits, is closed when one of the above changes.

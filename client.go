@@ -83,9 +83,9 @@ func (c *Client) Flush(ctx context.Context) error {
 }
 
 // Close sends what has accrued and flushes, for at most Options.Timeout, and
-// returns any error of that. Then it leaves, ends the calls that remain, and
-// frees an embedded store. Later calls fail with ErrClosed, except that closing
-// again does nothing.
+// returns any error of that. Then it waits for a checkpoint in progress, leaves,
+// ends the calls that remain, and frees an embedded store. Later calls fail with
+// ErrClosed, except that closing again does nothing.
 func (c *Client) Close() (err error) {
 	c.closing.Do(func() {
 		c.calls.close()
@@ -98,6 +98,7 @@ func (c *Client) Close() (err error) {
 		if errors.Is(err, context.DeadlineExceeded) {
 			err = context.Cause(ctx)
 		}
+		c.calls.awaitCheckpoints()
 		if err = errors.Join(err, c.link.Close()); err != nil {
 			err = fmt.Errorf("close: %w", err)
 		}

@@ -28,6 +28,9 @@ type Options struct {
 	// may take. Past it, new parameters and new rows are refused with ErrLimit.
 	// A server has a limit of its own instead.
 	MaxMemory int64
+	// Checkpoints says where an embedded store keeps its checkpoints. A server
+	// has settings of its own instead.
+	Checkpoints Checkpoints
 
 	// Workers is the number of clients that train together, and Rank this
 	// one's place among them, from 0. By default a client steps alone, as one
@@ -114,6 +117,10 @@ func (o Options) resolve() (Options, error) {
 		return invalid("threads is %d; want 1 to %d", o.Threads, maxThreads)
 	case o.MaxMemory < 0:
 		return invalid("max memory is %d; want a number of bytes, or 0 for no limit", o.MaxMemory)
+	case o.Checkpoints.Keep < 0:
+		return invalid("checkpoints to keep is %d; want 1 or more", o.Checkpoints.Keep)
+	case o.Checkpoints.Dir == "" && o.Checkpoints != (Checkpoints{}):
+		return invalid("checkpoints have settings, but no folder")
 	case o.MaxAge < 0 || o.MaxAge > 0 && o.Consistency != Async:
 		return invalid("max age is %d under %s; want 0, or more under async", o.MaxAge, o.Consistency)
 	case o.ExchangeEvery < OnRequest:

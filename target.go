@@ -21,10 +21,13 @@ func openLink(ctx context.Context, target string, o Options, c *Client) (link.Li
 		if o.Workers > 1 {
 			return nil, fmt.Errorf("%w: workers is %d, but an embedded store has one; name some servers", ErrInvalid, o.Workers)
 		}
-		return embedded.New(o.Threads, o.MaxMemory), nil
+		return embedded.Open(ctx, embedded.Options{Threads: o.Threads, MaxMemory: o.MaxMemory, Checkpoints: embedded.Checkpoints(o.Checkpoints)})
 	}
 	if o.MaxMemory > 0 {
 		return nil, fmt.Errorf("%w: max memory is for an embedded store; give each server its own", ErrInvalid)
+	}
+	if o.Checkpoints.Dir != "" {
+		return nil, fmt.Errorf("%w: a folder of checkpoints is for an embedded store; give the servers their own", ErrInvalid)
 	}
 	addresses, r, err := remoteOf(target, o)
 	if err != nil {

@@ -1,10 +1,11 @@
 // Package embedded is the link to a store in this process. It gives the store's
-// parameters their names; every call is done by the time that it returns.
+// parameters their names; every call but a checkpoint is done by the time that it returns.
 package embedded
 
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -22,6 +23,7 @@ type Link struct {
 	store       *store.Store
 	threads     int
 	initialised atomic.Bool
+	checkpoints *checkpoints // nil without a folder
 
 	// reading makes Close wait for a save, instead of spoiling it.
 	reading sync.Mutex
@@ -32,6 +34,24 @@ type Link struct {
 // New returns a link to an empty store.
 func New(threads int, maxMemory int64) *Link {
 	return &Link{store: store.New(store.Options{Threads: threads, MaxMemory: maxMemory}), threads: threads, params: map[string]*parameter{}}
+}
+
+// Options are an embedded store's settings.
+type Options struct {
+	Threads     int
+	MaxMemory   int64
+	Checkpoints Checkpoints
+}
+
+// Open returns a link to a store that has what its checkpoint has, if there is one.
+func Open(ctx context.Context, o Options) (*Link, error) {
+	l := New(o.Threads, o.MaxMemory)
+	if o.Checkpoints.Dir != "" {
+		if err := l.restore(ctx, o.Checkpoints); err != nil {
+			return nil, errors.Join(err, l.Close())
+		}
+	}
+	return l, nil
 }
 
 // BeginInit implements link.Link.
@@ -72,8 +92,7 @@ func (l *Link) build(r param.Record) (*parameter, error) {
 	if err != nil {
 		return nil, err
 	}
-	r.Spec = *stored.Spec()
-	return &parameter{record: r, stored: stored, part: stored.Part(0)}, nil
+	return newParameter(r, stored), nil
 }
 
 // Find implements link.Link.
@@ -172,8 +191,11 @@ func (l *Link) Close() error {
 	defer l.reading.Unlock()
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	wasOpen := l.params != nil
 	free(l.params)
-	l.params = nil
+	if l.params = nil; wasOpen && l.checkpoints != nil {
+		return l.checkpoints.vault.Close()
+	}
 	return nil
 }
 
@@ -188,6 +210,11 @@ type parameter struct {
 	record param.Record
 	stored *store.Param
 	part   *store.Part // its only one
+}
+
+func newParameter(r param.Record, stored *store.Param) *parameter {
+	r.Spec = *stored.Spec()
+	return &parameter{record: r, stored: stored, part: stored.Part(0)}
 }
 
 func (p *parameter) Record() *param.Record { return &p.record }

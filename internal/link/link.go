@@ -33,6 +33,12 @@ type Link interface {
 	// Load adds a saved model's parameters: all, or none.
 	Load(ctx context.Context, dir string) (*modelfile.Manifest, error)
 
+	// Checkpoint returns once the cut is pinned or has failed. The caller has no
+	// push in progress until then. done hears when it is whole.
+	Checkpoint(ctx context.Context, meta json.RawMessage, done Done)
+	// Restored describes the checkpoint from which the store last started, if any.
+	Restored() (step uint64, meta json.RawMessage, ok bool)
+
 	// Leave tells the other workers not to wait for this one again. With wait,
 	// it returns when they have all left. The caller has no push in progress.
 	Leave(ctx context.Context, wait bool) error

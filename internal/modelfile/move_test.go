@@ -191,7 +191,7 @@ func TestSenselessModelsAreRefused(t *testing.T) {
 		dir := t.TempDir()
 		m := saveModel(t, dir, 1)
 		change(m)
-		text, err := m.encode()
+		text, err := m.Encode(m)
 		check(t, err)
 		check(t, os.WriteFile(filepath.Join(dir, ManifestName), text, 0o600))
 		if _, err := Read(t.Context(), dir, 1, nil); !errors.Is(err, param.ErrCorrupt) {

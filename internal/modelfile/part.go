@@ -3,13 +3,9 @@ package modelfile
 import (
 	"context"
 	"crypto/sha256"
-	"encoding/binary"
 	"encoding/hex"
-	"fmt"
 	"hash"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/zeebo/xxh3"
 
@@ -49,16 +45,10 @@ const (
 	valuesName = "values"
 )
 
-// dtypes has safetensors' name for each type.
-var dtypes = map[param.Type]string{
-	param.Float32: "F32", param.Float64: "F64",
-	param.Int32: "I32", param.Uint32: "U32", param.Int64: "I64", param.Uint64: "U64",
-}
-
 // newPart returns a part whose pass adds its values to d.
 func newPart(r param.Record, d digest) *part {
 	p := &part{record: r}
-	var entries []string
+	var layout Layout
 	add := func(name string, typ param.Type, perRow bool) *array {
 		shape := append([]int(nil), r.Shape...)
 		if r.Bound() == 0 {
@@ -70,11 +60,8 @@ func newPart(r param.Record, d digest) *part {
 				shape = nil
 			}
 		}
-		size := int64(typ.Size()) * int64(r.Rows*r.Dim()/per)
-		entries = append(entries, fmt.Sprintf(`%q:{"dtype":%q,"shape":[%s],"data_offsets":[%d,%d]}`,
-			name, dtypes[typ], joinInts(shape), p.size, p.size+size))
-		a := &array{name: name, typ: typ, per: per, offset: p.size, checksum: xxh3.New()}
-		p.arrays, p.size = append(p.arrays, a), p.size+size
+		a := &array{name: name, typ: typ, per: per, offset: layout.Add(name, typ, shape...), checksum: xxh3.New()}
+		p.arrays = append(p.arrays, a)
 		return a
 	}
 	if r.Bound() == 0 {
@@ -84,23 +71,11 @@ func newPart(r param.Record, d digest) *part {
 	for _, slot := range update.SlotsOf(r.Optimizer) {
 		add(slot.Name, r.Type, slot.PerRow)
 	}
-
-	text := "{" + strings.Join(entries, ",") + "}"
-	text += strings.Repeat(" ", -(8+len(text))&63) // the data starts on a cache line
-	p.header = append(binary.LittleEndian.AppendUint64(nil, uint64(len(text))), text...)
-	p.size += int64(len(p.header))
+	p.header, p.size = layout.Header()
 	for _, a := range p.arrays {
 		a.offset += int64(len(p.header))
 	}
 	return p
-}
-
-func joinInts(ints []int) string {
-	texts := make([]string, len(ints))
-	for i, n := range ints {
-		texts[i] = strconv.Itoa(n)
-	}
-	return strings.Join(texts, ",")
 }
 
 // eachBlock calls fn with p.block sized for each block in turn.

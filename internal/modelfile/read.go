@@ -33,7 +33,7 @@ func Read(ctx context.Context, dir string, threads int, open func(param.Record) 
 		}
 	}
 	if d.String() != m.Digest {
-		return nil, corrupt(ManifestName, "its digest is %s, but that of the parts is %s", m.Digest, d)
+		return nil, Corrupt(ManifestName, "its digest is %s, but that of the parts is %s", m.Digest, d)
 	}
 	return m, nil
 }
@@ -41,7 +41,7 @@ func Read(ctx context.Context, dir string, threads int, open func(param.Record) 
 // Saved returns the manifest in dir if that has the given Contents and meta, and
 // its parts are there in full. It does not verify their checksums.
 func Saved(dir, contents string, meta json.RawMessage) *Manifest {
-	meta, err := compact(meta)
+	meta, err := Compact(meta)
 	if err != nil {
 		return nil
 	}
@@ -81,7 +81,7 @@ func openParts(dir string, m *Manifest) ([]*os.File, error) {
 	for _, p := range m.Parameters {
 		f, err := os.Open(filepath.Join(dir, p.File))
 		if errors.Is(err, fs.ErrNotExist) {
-			err = corrupt(p.File, "parameter %q: the file is missing", p.Name)
+			err = Corrupt(p.File, "parameter %q: the file is missing", p.Name)
 		}
 		if err != nil {
 			closeAll(files)
@@ -136,7 +136,7 @@ func (r *reader) read(ctx context.Context, threads int, open func(param.Record) 
 		return err
 	}
 	for _, a := range r.part.arrays {
-		if hex64(a.checksum.Sum64()) != r.entry.Checksums[a.name] {
+		if Hex(a.checksum.Sum64()) != r.entry.Checksums[a.name] {
 			return r.corrupt("the checksum of its %s does not match", a.name)
 		}
 	}
@@ -179,5 +179,5 @@ func (r *reader) readArray(a *array) error {
 }
 
 func (r *reader) corrupt(format string, args ...any) error {
-	return corrupt(r.entry.File, "parameter %q: "+format, append([]any{r.entry.Name}, args...)...)
+	return Corrupt(r.entry.File, "parameter %q: "+format, append([]any{r.entry.Name}, args...)...)
 }

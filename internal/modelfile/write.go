@@ -61,7 +61,7 @@ func Save(ctx context.Context, dir string, sources []Source, meta json.RawMessag
 }
 
 func save(ctx context.Context, d disk, dir string, sources []Source, meta json.RawMessage, threads int) (*Manifest, error) {
-	meta, err := compact(meta)
+	meta, err := Compact(meta)
 	if err != nil {
 		return nil, err
 	}
@@ -74,7 +74,7 @@ func save(ctx context.Context, d disk, dir string, sources []Source, meta json.R
 	}
 	defer func() { _ = os.RemoveAll(staging) }() // what is left there does no harm
 
-	m := &Manifest{Format: formatName, FormatVersion: formatOne, Parameters: []Parameter{}, Meta: meta}
+	m := &Manifest{Seal: Seal{Format: formatName, FormatVersion: formatOne}, Parameters: []Parameter{}, Meta: meta}
 	w := writer{disk: d, dir: staging, threads: threads}
 	w.flushes.SetLimit(16)
 	if err := errors.Join(w.writeModel(ctx, m, sources), w.flushes.Wait()); err != nil {
@@ -108,7 +108,7 @@ func (w *writer) writeModel(ctx context.Context, m *Manifest, sources []Source) 
 		m.Parameters, m.Step = append(m.Parameters, entry), max(m.Step, entry.Version)
 	}
 	m.Digest = d.String()
-	text, err := m.encode()
+	text, err := m.Encode(m)
 	if err != nil {
 		return err
 	}
@@ -136,10 +136,10 @@ func (w *writer) writePart(ctx context.Context, index int, p *part, s Source) (P
 	// of one that is the same. An older model stays whole beside it.
 	entry, contents := Parameter{Record: p.record, Checksums: map[string]string{}}, string(p.header)
 	for _, a := range p.arrays {
-		entry.Checksums[a.name] = hex64(a.checksum.Sum64())
+		entry.Checksums[a.name] = Hex(a.checksum.Sum64())
 		contents += entry.Checksums[a.name]
 	}
-	entry.File = fmt.Sprintf("part-%05d-%s.safetensors", index, hex64(xxh3.HashString(contents)))
+	entry.File = fmt.Sprintf("part-%05d-%s.safetensors", index, Hex(xxh3.HashString(contents)))
 	return entry, w.disk.rename(filepath.Join(w.dir, unnamed), filepath.Join(w.dir, entry.File))
 }
 

@@ -86,6 +86,9 @@ func (s *Spec) NeedsRows() bool {
 	return o.Rule == optim.RowwiseAdagrad || o.Traits != nil && o.Traits.NeedsRows || o.Whole || o.ClipRowNorm > 0 || s.NeedsCounts()
 }
 
+// Replays reports whether a table's rows take the steps that they miss.
+func (s *Spec) Replays() bool { return s.Idle == Replay && s.Optimizer.MovesIdleRows() }
+
 // RuleDim returns the number of values that the rule takes for a row.
 func (s *Spec) RuleDim() int {
 	if s.Optimizer.Whole {

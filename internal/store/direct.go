@@ -51,6 +51,13 @@ func (r *recentPulls) note(ids []uint64, places []*float32) {
 	}
 }
 
+// forget is for when rows are removed.
+func (r *recentPulls) forget() {
+	for i := range r.batches {
+		r.batches[i].ids = r.batches[i].ids[:0]
+	}
+}
+
 func (r *recentPulls) find(ids []uint64) []*float32 {
 	for i, first := range &r.firsts {
 		if first == ids[0] && slices.Equal(r.batches[i].ids, ids) {
@@ -134,6 +141,6 @@ func (t *table) applySome(piece int) {
 		if t.rule.NeedsCounts() {
 			counts = l.Counts[from:to]
 		}
-		t.update(b, places, param.Numbers[float32](l.Values)[from*t.dim:to*t.dim], counts)
+		t.update(b, l.IDs[from:to], places, param.Numbers[float32](l.Values)[from*t.dim:to*t.dim], counts)
 	})
 }

@@ -75,7 +75,7 @@ func (t *table) growth(rows *perShard) int64 {
 	for i := t.share.First; i < t.share.End; i++ {
 		s := &t.shards[i]
 		total := s.rows + rows[i]
-		bytes += ((total+1<<t.pageShift-1)>>t.pageShift - (len(s.pages) - 1)) * roundUp(t.pageBytes(), lineBytes)
+		bytes += max(0, (total+1<<t.pageShift-1)>>t.pageShift-(len(s.pages)-1)) * roundUp(t.pageBytes(), lineBytes)
 		for room := s.room; room < total; bytes += indexBytes(room) {
 			room = t.nextRoom(i, room)
 		}
@@ -138,6 +138,13 @@ func (t *table) size() int {
 	rows := 0
 	for i := range t.shards {
 		rows += t.shards[i].rows
+	}
+	return rows
+}
+
+func (t *table) rowCounts() (rows perShard) {
+	for i := range t.shards {
+		rows[i] = t.shards[i].rows
 	}
 	return rows
 }

@@ -10,7 +10,7 @@ import (
 // must not lead back to the Param, whose cleanup releases it.
 type holding struct {
 	store          *Store
-	tensor         mapping
+	tensor, undo   mapping
 	indexes, pages arena
 
 	memory, rows, blocks int64
@@ -41,6 +41,7 @@ func (h *holding) report(memory, rows, blocks int64) {
 
 func (h *holding) release() {
 	h.tensor.unmap()
+	h.undo.unmap()
 	h.indexes.free()
 	h.pages.free()
 	h.report(0, 0, 0)

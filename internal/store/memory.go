@@ -9,8 +9,9 @@ import (
 )
 
 const (
-	lineBytes     = 64
-	hugePageBytes = 2 << 20
+	lineBytes      = 64
+	smallPageBytes = 4 << 10
+	hugePageBytes  = 2 << 20
 )
 
 // A mapping is zeroed memory straight from the system. The garbage collector
@@ -41,6 +42,21 @@ func mustMap(size int, huge bool) mapping {
 		panic("gradmesh: out of memory: " + err.Error())
 	}
 	return m
+}
+
+// newScrap returns memory for a short while, which then goes back to the system
+// at once rather than after a collection. Scraps that lie side by side count as
+// one against the system's limit on mappings.
+func newScrap(size int) mapping {
+	if size <= smallPageBytes {
+		return mapping{bytes: make([]byte, size)}
+	}
+	whole, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
+	if err != nil {
+		panic("gradmesh: out of memory: " + err.Error())
+	}
+	adviseHugePages(whole, false)
+	return mapping{bytes: whole, whole: whole}
 }
 
 func (m *mapping) unmap() {

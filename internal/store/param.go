@@ -21,6 +21,7 @@ type Param struct {
 	holding *holding
 	cleanup runtime.Cleanup
 	freeing sync.Once
+	undoing sync.Once
 }
 
 // Build makes a parameter at r.Version, with the first values that its Init
@@ -29,6 +30,11 @@ type Param struct {
 // share's shards. r.Rows is a hint of how many rows are about to be written to
 // the whole table. What does not fit in memory is ErrLimit.
 func (s *Store) Build(r param.Record, share *param.Share) (*Param, error) {
+	return s.build(r, share, false)
+}
+
+// build leaves a tensor's contents zero if they are all about to be overwritten.
+func (s *Store) build(r param.Record, share *param.Share, overwritten bool) (*Param, error) {
 	spec, err := r.Resolve()
 	if err != nil {
 		return nil, err
@@ -40,17 +46,13 @@ func (s *Store) Build(r param.Record, share *param.Share) (*Param, error) {
 	if spec.Kind == param.Table {
 		err = p.buildTable(r.Rows, share)
 	} else {
-		err = tensorBuilders[spec.Type](p, share)
+		err = tensorBuilders[spec.Type](p, share, overwritten)
 	}
 	if err != nil {
 		p.holding.release()
 		return nil, err
 	}
-	for _, part := range p.parts {
-		if part != nil {
-			part.version.Store(r.Version)
-		}
-	}
+	p.eachPart(func(part *Part) { part.version.Store(r.Version) })
 	// Every use of the memory ends by unlocking a Part, which keeps p alive until then.
 	p.cleanup = runtime.AddCleanup(p, (*holding).release, p.holding)
 	return p, nil
@@ -73,18 +75,27 @@ func (p *Param) Part(n int) *Part {
 	return p.parts[n]
 }
 
-// Free gives the parameter's memory back, once the calls that are using it have
-// returned. Later calls fail with ErrClosed, except that freeing again does nothing.
+// Free releases the parameter's pins and gives its memory back, once the calls that are
+// using it have returned. Later calls fail with ErrClosed, except that freeing again does nothing.
 func (p *Param) Free() {
 	p.freeing.Do(func() {
-		for _, part := range p.parts {
-			if part != nil {
-				part.mu.Lock()
-				part.body = nil
-				part.mu.Unlock()
-			}
-		}
+		p.undoing.Do(func() {}) // waits for a KeepUndo, and disarms later ones
+		p.eachPart(func(part *Part) {
+			part.unpin()
+			part.body = nil
+		})
 		p.cleanup.Stop()
 		p.holding.release()
 	})
+}
+
+// eachPart calls fn with each part locked in turn.
+func (p *Param) eachPart(fn func(*Part)) {
+	for _, part := range p.parts {
+		if part != nil {
+			part.mu.Lock()
+			fn(part)
+			part.mu.Unlock()
+		}
+	}
 }

@@ -23,6 +23,9 @@ type Part struct {
 	mu      sync.RWMutex
 	body    body          // nil once freed
 	version atomic.Uint64 // changes only under mu
+
+	keepsUndo, canRewind bool
+	pin                  atomic.Pointer[Pin] // set only under mu, but cleared at any time
 }
 
 // A body is the contents of a part. What it is given has been checked as far as
@@ -34,6 +37,13 @@ type body interface {
 	checkBlock(b *param.Block) error
 	read(b *param.Block)
 	write(b *param.Block) error
+
+	// keepUndo has each step logged. It cuts undoBytes from the memory, and returns the rest.
+	undoBytes() int
+	keepUndo(memory []byte) []byte
+	rewind()
+	// pin gives a new pin its pieces, and a way to preserve them.
+	pin(p *Pin)
 }
 
 // An order is a step to be taken.
@@ -61,13 +71,23 @@ func (p *Part) Take(t *grad.Tree, mode param.Mode, rate param.Rate) error {
 	if err := p.param.CheckRule(); err != nil && mode == param.Update {
 		return err
 	}
-	p.mu.Lock()
+	if p.param.spec.Optimizer.Frozen && mode != param.Set {
+		p.mu.Lock() // only its version changes
+	} else {
+		p.lockFor(change{tree: t})
+	}
 	defer p.mu.Unlock()
 	o.step = p.version.Load()
-	if err := p.use(func(b body) error { return b.take(o) }); err != nil {
+	err := p.use(func(b body) error {
+		if t, ok := b.(*table); ok && t.history.Size() >= t.settleEvery {
+			p.settle(t) // before the step, so that the step can be undone
+		}
+		return b.take(o)
+	})
+	if err != nil {
 		return err
 	}
-	if mode != param.Set {
+	if p.canRewind = p.keepsUndo && mode != param.Set; mode != param.Set {
 		p.version.Add(1)
 	}
 	return nil
@@ -147,7 +167,7 @@ func (p *Part) Read(block *param.Block) error {
 
 // Write is the reverse of Read. State that the block leaves out stays as it is.
 func (p *Part) Write(block *param.Block) error {
-	p.mu.Lock()
+	p.lockFor(change{ids: block.IDs})
 	defer p.mu.Unlock()
 	return p.use(func(b body) error {
 		if err := b.checkBlock(block); err != nil {
@@ -158,7 +178,9 @@ func (p *Part) Write(block *param.Block) error {
 				return fmt.Errorf("%w: the values or their state hold NaN or an infinity", param.ErrNonFinite)
 			}
 		}
-		return b.write(block)
+		err := b.write(block)
+		p.canRewind = p.canRewind && err != nil
+		return err
 	})
 }
 

@@ -64,14 +64,35 @@ func (t *table) replay(b *tableBench) {
 	t.scatter(b, stale, t.history.Len())
 }
 
-// settle brings every row up to date and forgets the history. No value that a
-// caller can read changes.
-func (t *table) settle() {
-	if t.bound > 0 {
-		t.createAll()
+// Settle replays a table's idle steps for good. It comes before a save, or each
+// save would replay them all again. No value that a caller can read changes.
+func (p *Part) Settle() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.use(func(b body) error {
+		if t, ok := b.(*table); ok && t.history.Len() > 0 {
+			p.settle(t)
+		}
+		return nil
+	})
+}
+
+// settle is put off while a pin is held, which would have to copy every row.
+func (p *Part) settle(t *table) {
+	if p.pin.Load() == nil {
+		t.settle(t.share)
+		t.account()
+		p.canRewind = false
 	}
-	parallel.For(t.threads, param.Shards, func(i int) {
-		s, b := &t.shards[i], tableBenches.Get().(*tableBench)
+}
+
+// settle brings the rows of some shards up to date, and forgets the history.
+func (t *table) settle(share param.Share) {
+	if t.bound > 0 {
+		t.createAll(share)
+	}
+	parallel.For(t.threads, share.End-share.First, func(i int) {
+		s, b := &t.shards[share.First+i], tableBenches.Get().(*tableBench)
 		defer tableBenches.Put(b)
 		for from := 0; from < s.rows; from += t.batch {
 			places := b.places[:min(t.batch, s.rows-from)]
@@ -85,11 +106,11 @@ func (t *table) settle() {
 	t.history.Clear()
 }
 
-// createAll gives each id of a bounded table's share a row, as without the
-// history there is no other way to know the values of those never pushed.
-func (t *table) createAll() {
+// createAll gives a row to each id in some shards of a bounded table, as
+// without the history there is no other way to know the values of those never pushed.
+func (t *table) createAll(share param.Share) {
 	missing := false
-	for i := t.share.First; i < t.share.End; i++ {
+	for i := share.First; i < share.End; i++ {
 		missing = missing || t.shards[i].rows < t.expected[i]
 	}
 	if !missing {
@@ -99,7 +120,7 @@ func (t *table) createAll() {
 	defer tableBenches.Put(b)
 	for from := 0; from < t.bound; from += maxBatchRows {
 		b.ids = countFrom(b.ids, from, min(maxBatchRows, t.bound-from))
-		b.ids = slices.DeleteFunc(b.ids, t.isForeign)
+		b.ids = slices.DeleteFunc(b.ids, func(id uint64) bool { return !share.Has(param.ShardOf(param.HashOf(id))) })
 		t.locate(b, b.ids, 0)
 		for _, i := range b.missing {
 			t.start(t.add(b.ids[i]), b.ids[i])

@@ -3,6 +3,7 @@ package store
 import (
 	"math"
 	"math/bits"
+	"slices"
 	"unsafe"
 
 	"github.com/gradmesh/gradmesh/internal/param"
@@ -67,6 +68,42 @@ func (s *shard) enter(id uint64, row uint32) {
 		}
 		b.spilled = true
 	}
+}
+
+// remove takes out an id that the index has. A bucket that has spilled must stay
+// full, or searches could go round for ever; so ids that spilled move back.
+func (s *shard) remove(id uint64) {
+	i := s.home(param.HashOf(id))
+	for !slices.Contains(s.buckets[i].ids[:s.buckets[i].used], id) {
+		i = s.after(i)
+	}
+	k := slices.Index(s.buckets[i].ids[:], id)
+	for {
+		b := &s.buckets[i]
+		from, slot, found := s.spilledFrom(i)
+		if !found {
+			last := b.used - 1
+			b.ids[k], b.rows[k] = b.ids[last], b.rows[last]
+			b.ids[last], b.rows[last], b.used, b.spilled = 0, 0, last, false
+			return
+		}
+		b.ids[k], b.rows[k] = s.buckets[from].ids[slot], s.buckets[from].rows[slot]
+		i, k = from, slot
+	}
+}
+
+// spilledFrom finds an id whose search passes through the given bucket and ends in another.
+func (s *shard) spilledFrom(full int) (bucket, slot int, found bool) {
+	n := len(s.buckets)
+	for i, distance := full, 1; s.buckets[i].spilled; distance++ {
+		i = s.after(i)
+		for k, id := range s.buckets[i].ids[:s.buckets[i].used] {
+			if (i-s.home(param.HashOf(id))+n)%n >= distance {
+				return i, k, true
+			}
+		}
+	}
+	return 0, 0, false
 }
 
 func indexBytes(rows int) int { return pieces(4*rows, 3*bucketSlots) * lineBytes }

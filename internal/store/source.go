@@ -52,20 +52,6 @@ func (s *source) Open() (param.Record, error) {
 	return r, err
 }
 
-// Settle replays a table's idle steps for good. It comes before a save, or each
-// save would replay them all again.
-func (p *Part) Settle() error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.use(func(b body) error {
-		if t, ok := b.(*table); ok && t.history.Len() > 0 {
-			t.settle()
-			t.account()
-		}
-		return nil
-	})
-}
-
 func (s *source) Read(b *param.Block) error {
 	if s.sorted == nil {
 		return s.part.Read(s.named(b))

@@ -25,11 +25,12 @@ type Store struct {
 	limit   int64
 
 	memory, rows, blocks atomic.Int64
+	copies               copies // that pins have made
 }
 
 // New returns an empty store.
 func New(o Options) *Store {
-	s := &Store{options: o, limit: machineMemory()}
+	s := &Store{options: o, limit: machineMemory(), copies: copies{least: leastCopyBytes}}
 	if o.MaxMemory > 0 {
 		s.limit = min(s.limit, o.MaxMemory)
 	}

@@ -60,6 +60,7 @@ type table struct {
 	lists      []*grad.ByShard
 	applyGroup func(int)
 	direct     direct
+	undo       *rowLog // nil unless it is kept
 }
 
 // A column is where one array lies within a row.
@@ -71,7 +72,7 @@ func (p *Param) buildTable(rows int, share *param.Share) error {
 		name: spec.Name, form: grad.FormOf(spec), share: *cmp.Or(share, &param.Whole), frozen: spec.Optimizer.Frozen,
 		rule: update.New[float32](spec.Optimizer, spec.Dim(), spec.Dim()), initializer: param.NewInitializer[float32](spec),
 		threads: p.holding.store.options.Threads, dim: spec.Dim(), bound: spec.Bound(), holding: p.holding,
-		replays: spec.Idle == param.Replay && spec.Optimizer.MovesIdleRows(), settleEvery: maxHistory,
+		replays: spec.Replays(), settleEvery: maxHistory,
 	}
 	t.applyGroup, p.rule = t.applyOne, t.rule
 	t.columns, t.blank = []column{{0, t.dim}}, make([]float32, t.dim)
@@ -201,6 +202,9 @@ func (t *table) pullSome(dst []float32, ids []uint64, unseenAsZero bool) {
 
 func (t *table) take(o order) (err error) {
 	var pieces int
+	if t.undo != nil {
+		t.undo.starting = t.rowCounts()
+	}
 	apply := t.applyGroup
 	if l := o.tree.Leaves[0].Load; len(o.tree.Leaves) == 1 && !t.frozen && l.Distinct() {
 		pieces, err = t.readyDirect(l)
@@ -211,11 +215,12 @@ func (t *table) take(o order) (err error) {
 	if err == nil && !t.frozen {
 		t.order = o
 		t.rule.TickAt(&t.tick, o.step, o.rate)
+		if t.undo != nil {
+			t.undo.begin(o.tree, len(t.blank))
+		}
 		parallel.For(t.threads, pieces, apply)
 		if t.replays {
-			if t.history.Add(&t.tick); t.history.Size() >= t.settleEvery {
-				t.settle()
-			}
+			t.history.Add(&t.tick)
 		}
 		t.account()
 	}
@@ -252,13 +257,16 @@ func (t *table) applyOne(i int) {
 		if t.rule.NeedsCounts() {
 			counts = g.Counts[from:to]
 		}
-		t.update(b, t.claim(b, g.IDs[from:to]), g.Values[from*t.dim:to*t.dim], counts)
+		t.update(b, g.IDs[from:to], t.claim(b, g.IDs[from:to]), g.Values[from*t.dim:to*t.dim], counts)
 	}
 }
 
 // update takes the step on a batch of rows. Copying them into flat arrays and
 // back lets one set of kernels serve every rule and every width.
-func (t *table) update(b *tableBench, places []*float32, grads, counts []float32) {
+func (t *table) update(b *tableBench, ids []uint64, places []*float32, grads, counts []float32) {
+	if t.undo != nil {
+		t.undo.add(ids, places, len(t.blank))
+	}
 	t.catchUp(b, places)
 	t.gather(b, places)
 	b.scratch = resize(b.scratch, len(grads))

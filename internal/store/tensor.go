@@ -34,6 +34,7 @@ type tensor[T param.Number] struct {
 	*layout[T]
 	from, to int
 	arrays   [][]T
+	undo     [][]T // the arrays before the last step; nil unless that is kept
 
 	// The step being taken, for the threads that share its work, and that work
 	// bound once to save an allocation a step.
@@ -49,15 +50,17 @@ type tensorBench[T param.Number] struct {
 	span           update.Span[T]
 }
 
-var tensorBuilders = map[param.Type]func(*Param, *param.Share) error{
+type tensorBuild func(p *Param, share *param.Share, overwritten bool) error
+
+var tensorBuilders = map[param.Type]tensorBuild{
 	param.Float32: tensorBuilder[float32](), param.Float64: tensorBuilder[float64](),
 	param.Int32: tensorBuilder[int32](), param.Uint32: tensorBuilder[uint32](),
 	param.Int64: tensorBuilder[int64](), param.Uint64: tensorBuilder[uint64](),
 }
 
-func tensorBuilder[T param.Number]() func(*Param, *param.Share) error {
+func tensorBuilder[T param.Number]() tensorBuild {
 	benches := &sync.Pool{New: func() any { return new(tensorBench[T]) }}
-	return func(p *Param, share *param.Share) error {
+	return func(p *Param, share *param.Share, overwritten bool) error {
 		dim, ruleDim := p.spec.Dim(), p.spec.RuleDim()
 		l := &layout[T]{
 			spec: &p.spec, rule: update.New[T](p.spec.Optimizer, dim, ruleDim), mover: update.New[T](optim.Config{Rule: optim.Add}, dim, dim),
@@ -71,13 +74,13 @@ func tensorBuilder[T param.Number]() func(*Param, *param.Share) error {
 			l.span = max(1, l.span/ruleDim) * ruleDim
 		}
 		l.piece = max(1, pieceValues/l.span) * l.span
-		return l.build(p, share)
+		return l.build(p, share, overwritten)
 	}
 }
 
 // build gives p its parts. They lie in one stretch of memory, so that blocks
 // share huge pages.
-func (l *layout[T]) build(p *Param, share *param.Share) error {
+func (l *layout[T]) build(p *Param, share *param.Share, overwritten bool) error {
 	cut, size := l.spec.Cut(), l.spec.Type.Size()
 	parts, eachSpan := 1, func(fn func(n, from, to int)) { fn(0, 0, l.spec.Bound()*l.dim) }
 	if share != nil {
@@ -116,8 +119,10 @@ func (l *layout[T]) build(p *Param, share *param.Share) error {
 		}
 		p.parts[n], tensors = p.newPart(form, t), append(tensors, t)
 	})
-	initializer := param.NewInitializer[T](l.spec)
-	parallel.For(p.holding.store.options.Threads, len(tensors), func(i int) { tensors[i].start(initializer) })
+	if !overwritten {
+		initializer := param.NewInitializer[T](l.spec)
+		parallel.For(p.holding.store.options.Threads, len(tensors), func(i int) { tensors[i].start(initializer) })
+	}
 	return nil
 }
 
@@ -150,6 +155,21 @@ func (t *tensor[T]) start(initializer *param.Initializer[T]) {
 			initializer.Span(values[i*pieceValues:min((i+1)*pieceValues, len(values))], t.from+i*pieceValues, t.dim)
 		})
 	}
+}
+
+// blocks returns the numbers [first, end) of the blocks that the part is made of.
+func (t *tensor[T]) blocks() (first, end int) {
+	cut := t.spec.Cut()
+	return cut.BlockAt(t.from), cut.BlockAt(t.to-1) + 1
+}
+
+// block returns the memory of each array for one of those.
+func (t *tensor[T]) block(n int) (arrays [][]byte) {
+	from, to := t.spec.Cut().Span(n)
+	for i := range t.arrays {
+		arrays = append(arrays, param.Bytes(t.slice(i, from-t.from, to-t.from)))
+	}
+	return arrays
 }
 
 func (t *tensor[T]) values() []byte { return param.Bytes(t.arrays[0]) }
@@ -221,6 +241,9 @@ func (t *tensor[T]) applyOne(piece int) {
 		b.span.Values = t.arrays[0][from:to]
 		for i := range rule.Slots() {
 			b.span.State[i] = t.slice(1+i, from, to)
+		}
+		for i, before := range t.undo {
+			copy(before[t.index(i, from):], t.slice(i, from, to))
 		}
 		var counts []float32
 		if rule.NeedsCounts() {

@@ -24,8 +24,13 @@ func (t *table) read(block *param.Block) {
 	})
 }
 
-// readEntries fills a block of a table that has settled, ids included.
+// readEntries fills a block, ids included.
 func (t *table) readEntries(block *param.Block, entries []entry) {
+	if t.history.Len() > 0 { // a pin has kept it from settling
+		(&IDs{entries: entries}).Copy(block.IDs, 0)
+		t.read(block)
+		return
+	}
 	t.copyOut(block, func(b *tableBench, from, to int) []*float32 {
 		places := b.places[:to-from]
 		for i, e := range entries[from:to] {

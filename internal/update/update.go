@@ -43,6 +43,7 @@ type Span[T param.Number] struct {
 // type that made it.
 type Tick struct {
 	moment
+	given   float64   // the rate from which, with the step, all the rest follows
 	scalars []float64 // of a formula
 }
 
@@ -115,7 +116,7 @@ func (r *Rule[T]) NeedsCounts() bool { return r.config.L2PerOccurrence > 0 }
 func (r *Rule[T]) TickAt(t *Tick, step uint64, given param.Rate) {
 	c := &r.config
 	rate := given.Given(c.Rate(step))
-	t.moment = moment{step: step, shrink: 1 - float64(rate*c.Decay)}
+	t.moment, t.given = moment{step: step, shrink: 1 - float64(rate*c.Decay)}, rate
 	if r.scalars != nil {
 		t.scalars = r.scalars(t.scalars, step+1, rate)
 	}
