@@ -8,10 +8,10 @@ GOLANGCI_VERSION := v2.15.0
 GOLANGCI := $(CACHE)/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
 
 # An environment is named after its requirements, so that a change makes a new one.
-venv = $(CACHE)/$(1)-$(firstword $(shell cksum $(2)))
+venv = $(CACHE)/$(1)-$(firstword $(shell cat $(2) | cksum))
 LINTERS := $(call venv,linters,.ci/linters.txt)
 PYTHON_ENV := $(call venv,python,python/tests/requirements.txt)
-PEERS := $(call venv,peers,bench/peers/requirements.txt)
+PEERS := $(call venv,peers,bench/peers/requirements.txt python/tests/requirements.txt)
 TENSORFLOW := $(call venv,tensorflow,bench/peers/requirements-tensorflow.txt)
 install_venv = $(PYTHON) -m venv $(@D) && $(@D)/bin/pip install --quiet --no-compile --disable-pip-version-check -r $(1) && touch $@
 
@@ -45,9 +45,9 @@ lint: $(GOLANGCI) lint-python
 # WORKLOADS picks some: make bench WORKLOADS="gemm linear-text"
 # The peers' servers listen on every interface, so it all runs where loopback is the only one.
 ISOLATE ?= unshare --map-root-user --net
-bench: $(PEERS)/ready $(TENSORFLOW)/ready
+bench: $(PEERS)/ready $(TENSORFLOW)/ready python-build
 	go mod download
-	$(ISOLATE) go run ./bench -python $(PEERS)/bin/python -tensorflow $(TENSORFLOW)/bin/python $(WORKLOADS)
+	$(IN_TREE) $(ISOLATE) go run ./bench -python $(PEERS)/bin/python -tensorflow $(TENSORFLOW)/bin/python $(WORKLOADS)
 
 # For tuning: our side and the echo, once. PROFILES names a folder for CPU profiles.
 bench-quick:
@@ -67,7 +67,11 @@ $(GOLANGCI):
 $(LINTERS)/ready:
 	$(call install_venv,.ci/linters.txt)
 
-$(PEERS)/ready:
+# The peers see the tests' packages too, so that PyTorch is installed once.
+SITE_PACKAGES := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
+$(PEERS)/ready: | $(PYTHON_ENV)/ready
+	$(PYTHON) -m venv $(@D)
+	$(PYTHON_ENV)/bin/python $(SITE_PACKAGES) > "$$($(@D)/bin/python $(SITE_PACKAGES))/tests.pth"
 	$(call install_venv,bench/peers/requirements.txt)
 
 $(TENSORFLOW)/ready:

@@ -56,7 +56,7 @@ func run(chosen []string) error {
 	defer os.RemoveAll(dir)
 	b := &bench{dir: dir, gradmesh: filepath.Join(dir, "gradmesh")}
 	names := []string{"gemm", "deepfm-large", "deepfm-small", "torch-deepfm", "linear-text", "scale", "memory", "quality", "formula", "placement"}
-	networked := []string{"modes", "dense-small", "dense-large", "sparse", "huge", "query-ranker"}
+	networked := []string{"modes", "dense-small", "dense-large", "sparse", "python-sparse", "huge", "query-ranker"}
 	names = append(names, networked...)
 	workloads := []func(context.Context) error{
 		b.gemm,
@@ -69,7 +69,7 @@ func run(chosen []string) error {
 		func(ctx context.Context) error { return show(ctx, *python, "bench/peers/quality.py", b.gradmesh, dir) },
 		b.formula, b.placement,
 		b.modes,
-		b.denseSmall, b.denseLarge, b.sparse, b.huge, b.queryRanker,
+		b.denseSmall, b.denseLarge, b.sparse, b.pythonSparse, b.huge, b.queryRanker,
 	}
 	if len(chosen) == 0 {
 		chosen = names

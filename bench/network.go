@@ -21,12 +21,11 @@ const (
 
 const denseHeader = "| workload | unit | Gradmesh | bare echo | ratio | target | allocations a step |\n|---|---|--:|--:|--:|---|--:|"
 
+func (b *bench) server() []string { return []string{b.gradmesh, "pserver", "--listen", "127.0.0.1:0"} }
+
 // contend runs our client and a server in turn with some rivals.
 func (b *bench) contend(ctx context.Context, name string, rounds int, args []string, rivals ...contest.Pair) (ours contest.Outcome, theirs []contest.Outcome, err error) {
-	p := contest.Pair{
-		Server: []string{b.gradmesh, "pserver", "--listen", "127.0.0.1:0"},
-		Client: append([]string{b.program("client")}, args...),
-	}
+	p := contest.Pair{Server: b.server(), Client: append([]string{b.program("client")}, args...)}
 	if *profiles != "" {
 		if err := os.MkdirAll(*profiles, 0o750); err != nil {
 			return ours, nil, err
@@ -100,13 +99,18 @@ func sparsePeers(args []string) (names []string, pairs []contest.Pair) {
 	return names, pairs
 }
 
+// sparseArgs writes the ids of the sparse workload, and returns what every client is told.
+func (b *bench) sparseArgs() ([]string, error) {
+	path := filepath.Join(b.dir, "ids.bin")
+	return []string{"--rows", strconv.Itoa(workload.SparseRows), "--ids", path}, workload.WriteSparseSteps(path, 1, 220)
+}
+
 func (b *bench) sparse(ctx context.Context) error {
 	const target = 2.0
-	path := filepath.Join(b.dir, "ids.bin")
-	if err := workload.WriteSparseSteps(path, 1, 220); err != nil {
+	args, err := b.sparseArgs()
+	if err != nil {
 		return err
 	}
-	args := []string{"--rows", strconv.Itoa(workload.SparseRows), "--ids", path}
 	names, pairs := sparsePeers(args)
 	ours, theirs, err := b.contend(ctx, "sparse", *rounds, append([]string{"-workload", "sparse"}, args...), pairs...)
 	if err != nil {
@@ -122,6 +126,25 @@ func (b *bench) sparse(ctx context.Context) error {
 	for i, o := range theirs {
 		fmt.Printf("| %s | %.2f | %.0f | | | |\n", names[i], o.Figures[rate]/1e6, o.Resident/workload.SparseRows)
 	}
+	return nil
+}
+
+// pythonSparse holds our Python client against our Go client.
+func (b *bench) pythonSparse(ctx context.Context) error {
+	const target = 0.85
+	args, err := b.sparseArgs()
+	if err != nil {
+		return err
+	}
+	script := contest.Pair{Server: b.server(), Client: append([]string{*python, filepath.Join("bench", "peers", "sparse_python.py")}, args...)}
+	inGo, inPython, err := b.contend(ctx, "python-sparse", *rounds, append([]string{"-workload", "sparse"}, args...), script)
+	if err != nil {
+		return err
+	}
+	b.table("| workload | unit | from Python | from Go | ratio | target |\n|---|---|--:|--:|--:|---|")
+	ratio := inPython[0].Figures[rate] / inGo.Figures[rate]
+	fmt.Printf("| python-sparse | million rows/s | %.2f | %.2f | %.2f | ≥ %.2f, %s |\n",
+		inPython[0].Figures[rate]/1e6, inGo.Figures[rate]/1e6, ratio, target, b.verdict(ratio >= target))
 	return nil
 }
 
