@@ -115,7 +115,7 @@ def _pack(texts: list[str], name: str) -> bytes:
     if whole.count("\0") != len(texts):
         row = next(i for i, text in enumerate(texts, 1) if "\0" in text)
         raise InvalidError(f"predict: row {row}, column {name!r}: the text has a NUL character")
-    return whole.encode(errors="surrogatepass")
+    return whole.replace("\r\n", "\n").encode(errors="surrogatepass")  # as a file's reader does
 
 
 def _fold(name: str) -> str:

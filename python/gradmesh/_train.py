@@ -172,16 +172,21 @@ def _terminal() -> tuple[int, int]:
 def _relay(progress: io.RawIOBase, quiet: bool) -> str:
     """Copies to `sys.stderr`, which in a notebook is no file, and returns the end of what it has copied."""
     decoder, shown = codecs.getincrementaldecoder("utf-8")(errors="replace"), ""
+    while chunk := _read(progress):
+        text = decoder.decode(chunk)
+        shown = (shown + text)[-_KEPT_CHARACTERS:]
+        if not quiet:
+            print(text, end="", file=sys.stderr, flush=True)
+    return shown
+
+
+def _read(progress: io.RawIOBase) -> bytes | None:
     try:
-        while chunk := progress.read(1 << 16):
-            text = decoder.decode(chunk)
-            shown = (shown + text)[-_KEPT_CHARACTERS:]
-            if not quiet:
-                print(text, end="", file=sys.stderr, flush=True)
+        return progress.read(1 << 16)
     except OSError as e:
         if e.errno != errno.EIO:  # how a terminal ends
             raise
-    return shown
+        return None
 
 
 def _stop(child: subprocess.Popen[bytes]) -> None:
