@@ -6,6 +6,12 @@
 #include "_cgo_export.h"
 #include "host.h"
 
+/* Go's functions must take just what the header promises. */
+#pragma GCC diagnostic error "-Wconversion"
+#pragma GCC diagnostic error "-Wsign-conversion"
+#pragma GCC diagnostic error "-Wint-conversion"
+#pragma GCC diagnostic error "-Wincompatible-pointer-types"
+
 /* Not a __thread array: Go's runtime puts all of this library's thread-local
  * memory in the little static room that the loader keeps for dlopen. */
 static pthread_key_t last_error;

@@ -6,7 +6,6 @@
 // is a link to the header. The linker is told this folder so that it finds exports.map.
 package main
 
-// #cgo CFLAGS: -Werror=incompatible-pointer-types -Werror=int-conversion -Werror=implicit-function-declaration
 // #cgo LDFLAGS: -L${SRCDIR} -lm
 import "C"
 
