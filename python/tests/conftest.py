@@ -1,15 +1,20 @@
 import contextlib
 import os
+import shutil
 import signal
 import subprocess
 import sys
+import sysconfig
 import threading
+import venv
+from pathlib import Path
 
 import pytest
 
 import gradmesh
 
 COMMAND = [sys.executable, "-m", "gradmesh"]
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture
@@ -59,3 +64,42 @@ def ctrl_c():
     before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell ignores it in background jobs
     yield interrupting
     signal.signal(signal.SIGINT, before)
+
+
+class Environment:
+    """A virtual environment that borrows the tests' packages, so that pip has nothing to download."""
+
+    def __init__(self, folder):
+        self.folder, self.work = folder, folder / "work"
+        venv.create(folder, symlinks=True)
+        self.work.mkdir()
+        (next(folder.glob("lib/*/site-packages")) / "tests.pth").write_text(sysconfig.get_path("purelib"))
+
+    def run(self, *command):
+        """Returns the output of a command, run as if the environment were active."""
+        env = {key: value for key, value in os.environ.items() if key != "PYTHONPATH" and not key.startswith("GIT_")}
+        env |= {"PATH": f"{self.folder / 'bin'}{os.pathsep}{env['PATH']}", "GIT_CONFIG_GLOBAL": os.devnull}
+        done = subprocess.run(command, cwd=self.work, env=env, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    def pip(self, verb, *args):
+        return self.run("python", "-m", "pip", verb, "--no-index", "--no-build-isolation", "--no-cache-dir", *args)
+
+
+@pytest.fixture(scope="session", params=["wheel", "git"])
+def installed(request, tmp_path_factory):
+    """An environment with the working tree's package. What it was built from is gone."""
+    environment, source = Environment(tmp_path_factory.mktemp("installed here")), tmp_path_factory.mktemp("source")
+    if request.param == "wheel":  # by way of the sdist, as `python -m build` goes
+        subprocess.run([sys.executable, "-m", "hatchling", "build", "--target=sdist", "-d", source], cwd=ROOT, check=True)
+        environment.pip("wheel", "--no-deps", f"--wheel-dir={source}", *source.glob("*.tar.gz"))
+        assert "already satisfied: torch" in environment.pip("install", f"{next(source.glob('*.whl'))}[torch]")
+    else:
+        git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@localhost"]
+        environment.run(*git, "init")
+        environment.run(*git, f"--work-tree={ROOT}", "add", "--all")
+        environment.run(*git, "commit", "--message=The working tree")
+        environment.pip("install", f"git+{source.as_uri()}")
+    shutil.rmtree(source)
+    return environment

@@ -135,7 +135,8 @@ def test_keywords_become_flags(tmp_path, capsys):
     frame = pd.DataFrame({"y": np.arange(200.0) / 3, "a,b": np.arange(200) % 7, "$(c) -x": 1, "all": 2})
     options = {"hidden": [4, 2], "holdout": 0.25, "no_shuffle": True, "force": False, "seed": None, "timeout": 90, "epochs": 1}
     settings = {"tables.optimizer": {"rule": "sgd", "lr": 1e-5}, "model.preset": "deepfm"}
-    trained = gradmesh.train(frame, label="y", categorical=["a,b"], ignore=frame.columns[2:], set=settings, out=tmp_path, **options)
+    columns = {"label": "y", "categorical": ["a,b"], "ignore": frame.columns[2:]}
+    trained = gradmesh.train(frame, set=settings, out=tmp_path, **columns, **options)
     assert (trained.model.columns, trained.valid["examples"], trained.test) == (("a,b",), 50, None)
     assert {p["optimizer"]["lr"] for p in gradmesh.inspect(tmp_path)["parameters"] if p["kind"] == "table"} == {1e-5}
     shown = capsys.readouterr()
