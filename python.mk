@@ -14,7 +14,7 @@ python-build: $(PYTHON_ENV)/ready
 
 # PYTEST picks some: make test-python PYTEST="-k fork"
 test-python: python-build
-	$(IN_TREE) $(PYTHON_ENV)/bin/python -m pytest $(PYTEST)
+	CACHE="$(CACHE)" $(IN_TREE) $(PYTHON_ENV)/bin/python -m pytest $(PYTEST)
 
 lint-python: $(LINTERS)/ready $(PYTHON_ENV)/ready
 	$(LINTERS)/bin/ruff check

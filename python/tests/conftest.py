@@ -1,10 +1,10 @@
 import contextlib
 import os
-import shutil
 import signal
 import subprocess
 import sys
 import sysconfig
+import tempfile
 import threading
 import venv
 from pathlib import Path
@@ -87,19 +87,25 @@ class Environment:
         return self.run("python", "-m", "pip", verb, "--no-index", "--no-build-isolation", "--no-cache-dir", *args)
 
 
-@pytest.fixture(scope="session", params=["wheel", "git"])
-def installed(request, tmp_path_factory):
-    """An environment with the working tree's package. What it was built from is gone."""
-    environment, source = Environment(tmp_path_factory.mktemp("installed here")), tmp_path_factory.mktemp("source")
-    if request.param == "wheel":  # by way of the sdist, as `python -m build` goes
-        subprocess.run([sys.executable, "-m", "hatchling", "build", "--target=sdist", "-d", source], cwd=ROOT, check=True)
-        environment.pip("wheel", "--no-deps", f"--wheel-dir={source}", *source.glob("*.tar.gz"))
-        assert "already satisfied: torch" in environment.pip("install", f"{next(source.glob('*.whl'))}[torch]")
-    else:
-        git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@localhost"]
+@pytest.fixture(scope="session")
+def from_wheel(tmp_path_factory):
+    """An environment with a wheel of the working tree, made by way of the sdist, as `python -m build` does."""
+    environment = Environment(tmp_path_factory.mktemp("from a wheel"))
+    with tempfile.TemporaryDirectory() as dist:
+        subprocess.run([sys.executable, "-m", "hatchling", "build", "--target=sdist", "-d", dist], cwd=ROOT, check=True)
+        environment.pip("wheel", "--no-deps", f"--wheel-dir={dist}", *Path(dist).glob("*.tar.gz"))
+        assert "already satisfied: torch" in environment.pip("install", f"{next(Path(dist).glob('*.whl'))}[torch]")
+    return environment
+
+
+@pytest.fixture(scope="session")
+def from_git(tmp_path_factory):
+    """An environment with the package from a repository, whose one commit is the working tree."""
+    environment = Environment(tmp_path_factory.mktemp("from git"))
+    with tempfile.TemporaryDirectory() as repository:
+        git = ["git", "-C", repository, "-c", "user.name=test", "-c", "user.email=test@localhost"]
         environment.run(*git, "init")
         environment.run(*git, f"--work-tree={ROOT}", "add", "--all")
         environment.run(*git, "commit", "--message=The working tree")
-        environment.pip("install", f"git+{source.as_uri()}")
-    shutil.rmtree(source)
+        environment.pip("install", f"git+{Path(repository).as_uri()}")
     return environment

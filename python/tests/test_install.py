@@ -14,6 +14,11 @@ ROOT = Path(__file__).parents[2]
 ADULT = ROOT / "examples" / "adult"
 
 
+@pytest.fixture(params=["from_wheel", "from_git"])
+def installed(request):
+    return request.getfixturevalue(request.param)
+
+
 def test_the_command_trains_adult_and_the_library_predicts(installed):
     train, test = ADULT / "train.csv.gz", ADULT / "test.csv.gz"
     summary = installed.run("gradmesh", "train", train, "--label=income", "--test", test, "--out=adult", "--json")

@@ -1,7 +1,8 @@
+"""The examples, on the package as pip installs it. They are slow, so each takes one way of installing."""
+
 import os
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -15,7 +16,6 @@ EXAMPLES = HERE.parents[2] / "examples"
 def run(*command, **options):
     result = subprocess.run(command, capture_output=True, text=True, **options)
     assert result.returncode == 0, result.stderr
-    return result.stdout
 
 
 @pytest.fixture
@@ -35,14 +35,14 @@ def fashion_mnist(tmp_path):
     return folder
 
 
-def test_fashion_mnist_reaches_its_accuracy(fashion_mnist):
-    last = run(sys.executable, EXAMPLES / "torch-fashion" / "train.py", "--data", fashion_mnist).splitlines()[-1]
+def test_fashion_mnist_reaches_its_accuracy(from_wheel, fashion_mnist):
+    last = from_wheel.run("python", EXAMPLES / "torch-fashion" / "train.py", "--data", fashion_mnist).splitlines()[-1]
     assert float(last.removeprefix("test accuracy ")) >= 0.87
 
 
-def test_the_recommender_learns_under_torchrun(tmp_path):
+def test_the_recommender_learns_under_torchrun(from_git, tmp_path):
     script = EXAMPLES / "torch-recommender" / "train.py"
-    out = run(sys.executable, HERE / "torchrun_on_loopback.py", "--nproc-per-node", "2", script, "--out", tmp_path)
+    out = from_git.run("python", HERE / "torchrun_on_loopback.py", "--nproc-per-node", "2", script, "--out", tmp_path)
     assert float(out.split()[-1]) > 0.75  # guessing gives 0.5
     tables = {p["name"]: p["rows"] for p in gradmesh.inspect(tmp_path)["parameters"] if p["kind"] == "table"}
     assert tables == {"users": 1000, "items": 500, "tags": 20}
