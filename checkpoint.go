@@ -3,9 +3,11 @@ package gradmesh
 import (
 	"context"
 	"encoding/json"
+	"runtime"
 	"slices"
 	"time"
 
+	"github.com/gradmesh/gradmesh/internal/checkpoint"
 	"github.com/gradmesh/gradmesh/internal/modelfile"
 )
 
@@ -61,6 +63,18 @@ func (c *Client) StartCheckpoint(ctx context.Context, meta json.RawMessage) *Cal
 func (c *Client) Restored() (step uint64, meta json.RawMessage, ok bool) {
 	step, meta, ok = c.link.Restored()
 	return step, slices.Clone(meta), ok
+}
+
+func inspectCheckpoint(dir string) (Info, error) {
+	m, err := checkpoint.Inspect(context.Background(), dir, runtime.GOMAXPROCS(0))
+	if err != nil {
+		return Info{}, failed("inspect", dir, err)
+	}
+	info := Info{FormatVersion: m.FormatVersion, Step: m.Step, Meta: m.Meta}
+	for i := range m.Parameters {
+		info.add(&m.Parameters[i])
+	}
+	return info, nil
 }
 
 // enterCheckpoint counts a checkpoint as in progress, unless the client is closed.

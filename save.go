@@ -3,10 +3,12 @@ package gradmesh
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"runtime"
 	"slices"
 
 	"github.com/gradmesh/gradmesh/internal/modelfile"
+	"github.com/gradmesh/gradmesh/internal/param"
 	"github.com/gradmesh/gradmesh/optim"
 )
 
@@ -34,12 +36,16 @@ type ParameterInfo struct {
 func infoOf(m *modelfile.Manifest) Info {
 	info := Info{FormatVersion: m.FormatVersion, Digest: m.Digest, Step: m.Step, Meta: m.Meta}
 	for _, p := range m.Parameters {
-		optimizer, _ := p.Optimizer.Resolve() // only to copy it: it is resolved already
-		info.Parameters = append(info.Parameters, ParameterInfo{
-			Name: p.Name, Kind: string(p.Kind), Shape: slices.Clone(p.Shape), Rows: p.Rows, Version: p.Version, Optimizer: optimizer,
-		})
+		info.add(&p.Record)
 	}
 	return info
+}
+
+func (info *Info) add(r *param.Record) {
+	optimizer, _ := r.Optimizer.Resolve() // only to copy it: it is resolved already
+	info.Parameters = append(info.Parameters, ParameterInfo{
+		Name: r.Name, Kind: string(r.Kind), Shape: slices.Clone(r.Shape), Rows: r.Rows, Version: r.Version, Optimizer: optimizer,
+	})
 }
 
 // Save writes every parameter, with its optimizer's state, to the folder dir.
@@ -103,9 +109,13 @@ func (c *Client) Load(ctx context.Context, dir string) (Info, error) {
 }
 
 // Inspect verifies the checksums and the digest of the model in dir, in a few
-// megabytes of memory, and describes it.
+// megabytes of memory, and describes it. dir may also be the folder of one
+// checkpoint, which has no digest.
 func Inspect(dir string) (Info, error) {
 	m, err := modelfile.Read(context.Background(), dir, runtime.GOMAXPROCS(0), nil)
+	if errors.Is(err, modelfile.ErrCheckpoint) {
+		return inspectCheckpoint(dir)
+	}
 	if err != nil {
 		return Info{}, failed("inspect", dir, err)
 	}

@@ -28,7 +28,7 @@ func inspectCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "inspect DIR",
-		Short: "Verify a model's checksums and describe it",
+		Short: "Verify the checksums of a model or a checkpoint, and describe it",
 		Args:  needs(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			info, err := gradmesh.Inspect(args[0])
@@ -38,7 +38,7 @@ func inspectCommand() *cobra.Command {
 			in := inspection{Info: info}
 			if meta, err := scorer.ReadMeta(info); err == nil {
 				in.Examples, in.Features, in.Valid, in.Meta = meta.Position.Examples, new(meta.Encoder.Spec()), meta.Valid, nil
-			} else if !errors.Is(err, scorer.ErrNoJob) {
+			} else if !errors.Is(err, scorer.ErrNoJob) && info.Digest != "" { // a checkpoint's meta is not a model's
 				return err
 			}
 			if asJSON {
@@ -53,7 +53,7 @@ func inspectCommand() *cobra.Command {
 
 func (in *inspection) print(out io.Writer) error {
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintf(w, "digest\t%s\nformat\tversion %d, checksums verified\nstep\t%d\n", in.Digest, in.FormatVersion, in.Step)
+	fmt.Fprintf(w, "digest\t%s\nformat\tversion %d, checksums verified\nstep\t%d\n", cmp.Or(in.Digest, "none: this is a checkpoint"), in.FormatVersion, in.Step)
 	if in.Features != nil {
 		fmt.Fprintf(w, "examples\t%s\ntask\t%s\n", monitor.Count(in.Examples), monitor.Task(*in.Features))
 	}

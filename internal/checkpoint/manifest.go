@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	formatName = "gradmesh-checkpoint"
+	formatName = modelfile.CheckpointFormat
 	formatOne  = 1 // blocks, rows with their ages, and the rates of idle steps
 )
 

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"path/filepath"
 
 	"github.com/zeebo/xxh3"
 	"golang.org/x/sync/errgroup"
@@ -53,6 +54,24 @@ func (m *Manifest) Load(ctx context.Context, v vault.Vault, share param.Share, s
 // Verify checks all of a checkpoint's files, in little memory.
 func (m *Manifest) Verify(ctx context.Context, v vault.Vault, threads int) error {
 	return m.Load(ctx, v, param.Whole, nil, threads)
+}
+
+// Inspect reads and verifies the checkpoint whose own folder is dir.
+func Inspect(ctx context.Context, dir string, threads int) (*Manifest, error) {
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, err
+	}
+	v, err := vault.Open(ctx, filepath.Dir(dir))
+	if err != nil {
+		return nil, err
+	}
+	defer v.Close()
+	m, err := Read(ctx, v, filepath.Base(dir))
+	if err != nil {
+		return nil, err
+	}
+	return m, m.Verify(ctx, v, threads)
 }
 
 // A reader makes the pass over one file.

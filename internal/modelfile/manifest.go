@@ -79,12 +79,20 @@ func ReadManifest(dir string) (*Manifest, error) {
 // errForeign marks a manifest.json that some other program wrote.
 var errForeign = fmt.Errorf("%w: %s is not a Gradmesh manifest", param.ErrUnsupported, ManifestName)
 
+// CheckpointFormat is the format of package checkpoint's manifests.
+const CheckpointFormat = "gradmesh-checkpoint"
+
+// ErrCheckpoint marks one of those.
+var ErrCheckpoint = fmt.Errorf("%w: %s is a checkpoint's, not a model's", param.ErrUnsupported, ManifestName)
+
 func decode(text []byte) (*Manifest, error) {
 	if !json.Valid(text) {
 		return nil, Corrupt(ManifestName, "it is not valid JSON")
 	}
 	seal, intact := ReadSeal(text)
-	if seal.Format != formatName {
+	if seal.Format == CheckpointFormat {
+		return nil, ErrCheckpoint
+	} else if seal.Format != formatName {
 		return nil, errForeign
 	}
 	// The version comes first, as a later one may change everything else.

@@ -134,7 +134,7 @@ func checkTarget(staging string, folder *os.File) error {
 
 // CheckReplaceable refuses a folder whose manifest is another program's.
 func CheckReplaceable(dir string) error {
-	if _, err := ReadManifest(dir); errors.Is(err, errForeign) {
+	if _, err := ReadManifest(dir); errors.Is(err, errForeign) || errors.Is(err, ErrCheckpoint) {
 		return fmt.Errorf("%w: the folder has a %s that is not Gradmesh's", param.ErrConflict, ManifestName)
 	}
 	return nil

@@ -30,20 +30,22 @@ func TestSteadyStepsAllocateNothing(t *testing.T) {
 		"formula":      {tensorSpec(param.Float32, written, 1<<10, 16), nil, 1, nil, 1 << 14},
 		"its rows":     {skipping, &param.Whole, 1, countFrom(nil, 0, 10_000), 160_000},
 	} {
-		p := build(t, New(Options{Threads: c.threads}), c.spec, c.share).Part(0)
-		values := make([]float32, c.values)
+		stored := build(t, New(Options{Threads: c.threads}), c.spec, c.share)
+		p, values := stored.Part(0), make([]float32, c.values)
 		tree := treeOf(t, p.Form(), c.ids, values, values)
 		var sum grad.Sum
-		allocs := testing.AllocsPerRun(10, func() {
+		step := func() {
 			sum.Of(p.Form(), tree, param.Whole, c.threads)
 			check(t, errors.Join(
 				tree.Leaves[0].Load.Fill(p.Form(), c.ids, param.Bytes(values), nil, true, true, c.threads),
 				p.Take(tree, param.Update, param.Rate{}),
 				p.Pull(sum.Values, c.ids, false),
 			))
-		})
-		if allocs != 0 {
-			t.Errorf("%s: %v allocations a step", name, allocs)
+		}
+		plain := testing.AllocsPerRun(10, step)
+		stored.KeepUndo()
+		if logged := testing.AllocsPerRun(10, step); plain != 0 || logged != 0 {
+			t.Errorf("%s: %v allocations a step, and %v with undo", name, plain, logged)
 		}
 	}
 }

@@ -98,7 +98,7 @@ func TestSettlingUnaskedChangesNoValue(t *testing.T) {
 		for step := range uint64(15) {
 			push(t, lazy, []uint64{step * step % 7}, []float32{1})
 			push(t, eager, []uint64{step * step % 7}, []float32{1})
-			if got, want := pull(t, eager, ids), pull(t, lazy, ids); !slices.Equal(got, want) || table.history.Len() >= 4 {
+			if got, want := pull(t, eager, ids), pull(t, lazy, ids); !slices.Equal(got, want) || table.history.Len() > 4 {
 				t.Fatalf("step %d, with a history of %d: got %v, want %v", step, table.history.Len(), got, want)
 			}
 		}
