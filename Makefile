@@ -77,4 +77,4 @@ $(PEERS)/ready: | $(PYTHON_ENV)/ready
 $(TENSORFLOW)/ready:
 	$(call install_venv,bench/peers/requirements-tensorflow.txt)
 
-include c.mk gpu.mk python.mk
+include c.mk deploy.mk gpu.mk python.mk

@@ -1,6 +1,7 @@
 package data
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -8,6 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/gradmesh/gradmesh/internal/vault"
 )
 
 // Files is a set of files whose records follow one another.
@@ -17,7 +20,7 @@ type Files struct {
 	Notes   []string  // guesses that the user should hear of
 }
 
-// Open finds the files that paths name, as files, folders or globs, and reads
+// Open finds the files that paths name, as files, folders or globs, here or in S3, and reads
 // the header of each. Files may differ in whatever f leaves empty, except that
 // all have a header line or none has.
 func Open(paths []string, f Format) (*Files, error) {
@@ -67,7 +70,7 @@ func OpenLike(paths []string, f Format, fits func(*Header) error) (*Files, error
 }
 
 func readHeader(path string, f Format, fits func(*Header) error) (*Header, error) {
-	r, err := openFile(path, f)
+	r, err := openFile(context.Background(), path, f)
 	if err != nil {
 		return nil, err
 	}
@@ -94,19 +97,11 @@ func expand(paths []string) ([]string, error) {
 	}
 	var names []string
 	for _, path := range paths {
-		matches := []string{path}
-		if _, err := os.Stat(path); err != nil {
-			if !strings.ContainsAny(path, "*?[") {
-				return nil, err
-			}
-			if matches, err = filepath.Glob(path); err != nil {
-				return nil, SettingErrorf("%s: %w", path, err)
-			}
-			if !isHidden(path) {
-				matches = slices.DeleteFunc(matches, isHidden)
-			}
+		find := findOnDisk
+		if vault.IsURL(path) {
+			find = findInBucket
 		}
-		found, err := walk(matches)
+		found, err := find(path)
 		if err != nil {
 			return nil, err
 		}
@@ -116,6 +111,24 @@ func expand(paths []string) ([]string, error) {
 		names = append(names, found...)
 	}
 	return names, nil
+}
+
+const globMarks = "*?["
+
+func findOnDisk(path string) ([]string, error) {
+	matches := []string{path}
+	if _, err := os.Stat(path); err != nil {
+		if !strings.ContainsAny(path, globMarks) {
+			return nil, err
+		}
+		if matches, err = filepath.Glob(path); err != nil {
+			return nil, SettingErrorf("%s: %w", path, err)
+		}
+		if !isHidden(path) {
+			matches = slices.DeleteFunc(matches, isHidden)
+		}
+	}
+	return walk(matches)
 }
 
 // walk follows links; the system's limit on links in one path ends a cycle.
@@ -155,7 +168,7 @@ func walk(paths []string) ([]string, error) {
 // isHidden is true of dot files and of markers such as _SUCCESS.
 func isHidden(path string) bool {
 	name := filepath.Base(path)
-	return name[0] == '.' || name[0] == '_'
+	return path != "" && (name[0] == '.' || name[0] == '_')
 }
 
 // CompareNames orders names with their runs of digits as numbers: day_2 before day_10.

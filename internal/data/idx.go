@@ -1,12 +1,11 @@
 package data
 
 import (
+	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -37,15 +36,15 @@ func readShape(s *source) (items int64, width int, err error) {
 
 // labelsPath returns the labels file that belongs to an images file, or "".
 func labelsPath(images string) string {
-	dir, name := filepath.Split(images)
+	name, sibling := splitName(images)
 	if !strings.Contains(name, "images") || !strings.Contains(name, "idx") {
 		return ""
 	}
 	name = strings.NewReplacer("images", "labels", "idx2", "idx1", "idx3", "idx1", "idx4", "idx1").Replace(name)
 	bare := strings.TrimSuffix(strings.TrimSuffix(name, ".gz"), ".zst")
 	for _, candidate := range []string{name, bare, bare + ".gz", bare + ".zst"} {
-		if _, err := os.Stat(dir + candidate); err == nil {
-			return dir + candidate
+		if _, err := sizeOf(sibling(candidate)); err == nil {
+			return sibling(candidate)
 		}
 	}
 	return ""
@@ -60,7 +59,7 @@ func withoutLabelFiles(paths []string) []string {
 	return slices.DeleteFunc(slices.Clone(paths), func(path string) bool { return labels[path] })
 }
 
-func (r *reader) startImages() error {
+func (r *reader) startImages(ctx context.Context) error {
 	h := r.header
 	items, width, err := readShape(r.source)
 	if err != nil {
@@ -69,7 +68,7 @@ func (r *reader) startImages() error {
 	h.Format, h.Label = Format{Name: IDX}, "label"
 	h.Columns = []Column{{Name: "pixels", Layout: Bytes, Width: width}}
 	if path := labelsPath(h.Path); path != "" {
-		if r.labels, err = openSource(path); err != nil {
+		if r.labels, err = openSource(ctx, path); err != nil {
 			return err
 		}
 		labels, size, err := readShape(r.labels)
@@ -107,7 +106,7 @@ func (r *reader) readImages(b *Block, n int) error {
 			err = errTruncated
 		}
 		if err != nil {
-			return fmt.Errorf("%s, image %d: %w", s.file.Name(), b.line+int64(got/width), explain(err))
+			return fmt.Errorf("%s, image %d: %w", s.path, b.line+int64(got/width), explain(err))
 		}
 	}
 	return nil
@@ -121,7 +120,7 @@ func (r *reader) endImages() error {
 			err = errors.New("there are more bytes than its header declares")
 		}
 		if !errors.Is(err, io.EOF) {
-			return fmt.Errorf("%s: %w", s.file.Name(), err)
+			return fmt.Errorf("%s: %w", s.path, err)
 		}
 	}
 	return io.EOF

@@ -39,7 +39,7 @@ func Scan[T any](ctx context.Context, files *Files, threads int, work func(*Bloc
 	running.Go(func() {
 		defer close(ordered)
 		defer close(todo)
-		readErr = files.each(func(r *reader, bytesBefore int64) error {
+		readErr = files.each(ctx, func(r *reader, bytesBefore int64) error {
 			var s *slot[T]
 			select {
 			case s = <-free:
@@ -50,7 +50,7 @@ func Scan[T any](ctx context.Context, files *Files, threads int, work func(*Bloc
 				free <- s
 				return err
 			}
-			s.block.Header, s.block.BytesDone = r.header, bytesBefore+r.source.bytesDone()
+			s.block.Header, s.block.BytesDone = r.header, bytesBefore+r.source.stored.bytes
 			todo <- s
 			ordered <- s
 			return nil
@@ -84,10 +84,10 @@ func Scan[T any](ctx context.Context, files *Files, threads int, work func(*Bloc
 }
 
 // each opens the files in turn, and calls read on each until it returns io.EOF.
-func (fs *Files) each(read func(r *reader, bytesBefore int64) error) error {
+func (fs *Files) each(ctx context.Context, read func(r *reader, bytesBefore int64) error) error {
 	var bytesBefore int64
 	for _, h := range fs.Headers {
-		r, err := openFile(h.Path, h.Format)
+		r, err := openFile(ctx, h.Path, h.Format)
 		if err != nil {
 			return err
 		}
@@ -102,7 +102,7 @@ func (fs *Files) each(read func(r *reader, bytesBefore int64) error) error {
 		if !errors.Is(err, io.EOF) {
 			return err
 		}
-		bytesBefore += r.source.size
+		bytesBefore += r.source.file.Size()
 	}
 	return nil
 }

@@ -3,14 +3,16 @@ package data
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
-	"os"
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
 	"github.com/zeebo/xxh3"
+
+	"github.com/gradmesh/gradmesh/internal/vault"
 )
 
 const (
@@ -21,9 +23,10 @@ const (
 // source is the content of one file, decompressed.
 type source struct {
 	*bufio.Reader
-	file *os.File
-	size int64
-	zstd *zstd.Decoder
+	path   string
+	file   vault.Reader
+	stored sticky // reads file
+	zstd   *zstd.Decoder
 }
 
 // foreign lists the first bytes of files that would otherwise be taken for broken text.
@@ -34,12 +37,13 @@ var foreign = []struct{ magic, name string }{
 	{"\xfd7zXZ", "compressed with xz"},
 }
 
-func openSource(path string) (*source, error) {
-	file, err := os.Open(path)
+func openSource(ctx context.Context, path string) (*source, error) {
+	file, err := vault.OpenFile(ctx, path)
 	if err != nil {
 		return nil, err
 	}
-	s := &source{Reader: bufio.NewReaderSize(file, readBytes), file: file}
+	s := &source{path: path, file: file, stored: sticky{r: file}}
+	s.Reader = bufio.NewReaderSize(&s.stored, readBytes)
 	if err := s.start(); err != nil {
 		s.close()
 		return nil, fmt.Errorf("%s: %w", path, explain(err))
@@ -47,12 +51,7 @@ func openSource(path string) (*source, error) {
 	return s, nil
 }
 
-func (s *source) start() error {
-	info, err := s.file.Stat()
-	if err != nil {
-		return err
-	}
-	s.size = info.Size()
+func (s *source) start() (err error) {
 	var content io.Reader
 	switch {
 	case s.startsWith("\x1f\x8b"):
@@ -81,12 +80,6 @@ func (s *source) startsWith(magic string) bool {
 	return bytes.Equal(head, []byte(magic))
 }
 
-// bytesDone returns how much of the file, as stored, has been read.
-func (s *source) bytesDone() int64 {
-	n, _ := s.file.Seek(0, io.SeekCurrent) // cannot fail on an open regular file
-	return n
-}
-
 func (s *source) close() {
 	if s.zstd != nil {
 		s.zstd.Close()
@@ -104,16 +97,17 @@ func explain(err error) error {
 	return err
 }
 
-// sticky repeats a reader's first error, which bufio would report only once.
+// sticky repeats a reader's first error, which bufio would report only once. It also counts.
 type sticky struct {
-	r   io.Reader
-	err error
+	r     io.Reader
+	bytes int64
+	err   error
 }
 
 func (s *sticky) Read(p []byte) (n int, err error) {
 	if s.err == nil {
 		n, err = s.r.Read(p)
-		s.err = explain(err)
+		s.bytes, s.err = s.bytes+int64(n), explain(err)
 	}
 	return n, s.err
 }
@@ -129,16 +123,16 @@ type reader struct {
 
 var errEmpty = errors.New("the file is empty")
 
-func openFile(path string, f Format) (*reader, error) {
-	s, err := openSource(path)
+func openFile(ctx context.Context, path string, f Format) (*reader, error) {
+	s, err := openSource(ctx, path)
 	if err != nil {
 		return nil, err
 	}
 	r := &reader{source: s, header: &Header{Path: path, Format: f}}
 	opening, _ := s.Peek(openingBytes) // the next read meets any error again
-	r.header.Bytes, r.header.Opening = s.size, xxh3.Hash(opening)
+	r.header.Bytes, r.header.Opening = s.file.Size(), xxh3.Hash(opening)
 	if f.Name == IDX || f.Name == "" && s.startsWith("\x00\x00") {
-		err = r.startImages()
+		err = r.startImages(ctx)
 	} else {
 		err = r.startText()
 	}

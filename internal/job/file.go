@@ -19,6 +19,7 @@ import (
 
 	"github.com/gradmesh/gradmesh/internal/feature"
 	"github.com/gradmesh/gradmesh/internal/nn"
+	"github.com/gradmesh/gradmesh/internal/vault"
 )
 
 // Paths are files, folders or globs. A job file may give one without brackets.
@@ -40,7 +41,7 @@ var globQuoter = strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`)
 func (p Paths) Under(dir string) Paths {
 	var all Paths
 	for _, path := range p {
-		if !filepath.IsAbs(path) {
+		if !filepath.IsAbs(path) && !vault.IsURL(path) {
 			literal := filepath.Join(dir, path)
 			if _, err := os.Lstat(literal); err == nil || globQuoter.Replace(path) == path {
 				path = literal

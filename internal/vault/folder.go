@@ -166,8 +166,7 @@ type fileReader struct {
 
 func (r fileReader) Size() int64 { return r.size }
 
-// OpenFile opens a file that is in no vault.
-func OpenFile(path string) (Reader, error) {
+func openPath(path string) (Reader, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
@@ -183,7 +182,7 @@ func (f *folder) Open(ctx context.Context, name string) (Reader, error) {
 	if err := errors.Join(checkName("open", name), ctx.Err()); err != nil {
 		return nil, err
 	}
-	return OpenFile(f.path(name))
+	return openPath(f.path(name))
 }
 
 func (f *folder) List(ctx context.Context, prefix string) ([]string, error) {

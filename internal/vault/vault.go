@@ -6,7 +6,6 @@ import (
 	"context"
 	"io"
 	"io/fs"
-	"regexp"
 )
 
 // A Vault holds files under names with slashes. Any number of goroutines and
@@ -49,10 +48,21 @@ func Open(ctx context.Context, location string) (Vault, error) {
 	return openFolder(location)
 }
 
-var scheme = regexp.MustCompile(`^[a-zA-Z][a-zA-Z0-9]*://`)
-
-// IsURL tells a URL, of whatever scheme, from a path.
-func IsURL(location string) bool { return scheme.MatchString(location) }
+// OpenFile opens one file, by its path or its URL.
+func OpenFile(ctx context.Context, location string) (Reader, error) {
+	if !IsURL(location) {
+		return openPath(location)
+	}
+	u, err := ParseURL(location)
+	if err != nil {
+		return nil, err
+	}
+	client, err := connect(ctx, u)
+	if err != nil {
+		return nil, err
+	}
+	return startDownload(ctx, client, u)
+}
 
 // checkName refuses a name that could lead out of the vault.
 func checkName(op, name string) error {

@@ -1,0 +1,104 @@
+package vault
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"gocloud.dev/blob"
+)
+
+// downloadTries bounds the connections in a row that give no byte.
+const downloadTries = 3
+
+// A download goes on where it was when its connection breaks, as one does
+// that is read no faster than a model trains.
+type download struct {
+	ctx      context.Context
+	client   *blob.Bucket
+	url      URL
+	body     *blob.Reader // nil after a break
+	watch    watch        // of body
+	size, at int64
+	modified time.Time
+	err      error
+}
+
+func startDownload(ctx context.Context, client *blob.Bucket, from URL) (Reader, error) {
+	d := &download{ctx: ctx, client: client, url: from}
+	if err := d.request(); err != nil {
+		return nil, failure("open", from, err)
+	}
+	d.size, d.modified = d.body.Size(), d.body.ModTime()
+	return d, nil
+}
+
+func (d *download) request() error {
+	d.watch = newWatch(d.ctx)
+	err := d.watch.over(patience, func() (err error) {
+		d.body, err = d.client.NewRangeReader(d.watch.ctx, d.url.Key, d.at, -1, nil)
+		return err
+	})
+	if err != nil {
+		d.watch.end(nil)
+	}
+	return err
+}
+
+func (d *download) Size() int64 { return d.size }
+
+var errChanged = errors.New("the object was replaced while it was being read")
+
+// Read never returns io.ErrUnexpectedEOF, which callers of io.ReadFull take for the end of the file.
+func (d *download) Read(b []byte) (n int, err error) {
+	for tries := 1; n == 0 && len(b) > 0 && d.err == nil; tries++ {
+		if n, err = d.try(b); err == nil {
+			break
+		}
+		switch _ = d.Close(); {
+		case d.at == d.size:
+			d.err = io.EOF
+		case d.ctx.Err() != nil:
+			d.err = d.ctx.Err()
+		case n > 0:
+		case errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF):
+			err = fmt.Errorf("the connection ends after %d of %d bytes", d.at, d.size)
+			fallthrough
+		default:
+			if tries == downloadTries || errors.Is(err, errChanged) {
+				d.err = failure("read", d.url, err)
+			}
+		}
+	}
+	if n > 0 {
+		return n, nil
+	}
+	return 0, d.err
+}
+
+func (d *download) try(b []byte) (n int, err error) {
+	if d.body == nil {
+		if err := d.request(); err != nil {
+			return 0, err
+		} else if d.body.Size() != d.size || !d.body.ModTime().Equal(d.modified) {
+			return 0, errChanged
+		}
+	}
+	err = d.watch.over(patience, func() (err error) {
+		n, err = d.body.Read(b)
+		return err
+	})
+	d.at += int64(n)
+	return n, err
+}
+
+func (d *download) Close() error {
+	if d.body != nil {
+		_ = d.body.Close() // it was only read
+		d.body = nil
+	}
+	d.watch.end(nil)
+	return nil
+}
