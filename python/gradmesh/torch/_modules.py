@@ -141,7 +141,9 @@ class _Pick(torch.autograd.Function):
         grad = ctx.distinct.sum(grads[0])
         if ctx.padding is not None:
             grad[ctx.padding] = 0
-        return grad / ctx.distinct.counts[:, None] if ctx.by_frequency else grad, None, None, None
+        if ctx.by_frequency:
+            grad /= ctx.distinct.places.bincount()[:, None]
+        return grad, None, None, None
 
 
 class EmbeddingBag(_Lookup):
