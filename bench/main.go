@@ -166,12 +166,25 @@ func (b *bench) deepFM(ctx context.Context, name string, target float64, hidden 
 	return b.against(ctx, contest.Contest{Name: name, Unit: "examples/s", Target: target, Ours: ours}, "deepfm.py", args...)
 }
 
-// torchDeepFM runs deepfm-small in PyTorch on both sides, which differ in their table. Ours is not tuned.
+// torchDeepFM runs deepfm-small in PyTorch on both sides, which differ only in
+// their table: first as PyTorch comes, and then with the rest of both tuned.
 func (b *bench) torchDeepFM(ctx context.Context) error {
+	const target = 1.0
 	_, args, err := b.clicks(256, 128)
 	if err != nil {
 		return err
 	}
-	ours := contest.Python(*python, false, append([]string{filepath.Join("bench", "peers", "deepfm.py"), "--table=gradmesh"}, args...)...)
-	return b.against(ctx, contest.Contest{Name: "torch-deepfm", Unit: "examples/s", Target: 1, Ours: ours}, "deepfm.py", append(args, "--table=stock")...)
+	side := func(table string, tuned bool) contest.Side {
+		return contest.Python(*python, tuned, append([]string{filepath.Join("bench", "peers", "deepfm.py"), "--table=" + table}, args...)...)
+	}
+	b.table("| workload | unit | Gradmesh's table | PyTorch's table | ratio | target |\n|---|---|--:|--:|--:|---|")
+	for i, name := range []string{"torch-deepfm", "torch-deepfm, both tuned"} {
+		rates, err := contest.Turns(ctx, *rounds, side("gradmesh", i > 0), side("stock", i > 0))
+		if err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+		ours, theirs := contest.Median(rates[0]), contest.Median(rates[1])
+		fmt.Printf("| %s | examples/s | %.0f | %.0f | %.2f | > %.1f, %s |\n", name, ours, theirs, ours/theirs, target, b.verdict(ours > target*theirs))
+	}
+	return nil
 }
