@@ -21,7 +21,8 @@ def run(*command, **options):
 @pytest.fixture
 def fashion_mnist(tmp_path):
     """The data, from Debian's package. apt keeps its lists in a folder of the test's, and so needs no root."""
-    folder = Path(os.environ.get("CACHE") or Path.home() / ".cache" / "gradmesh") / "fashion-mnist"
+    cache = os.environ.get("CACHE") or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "gradmesh")  # as make's
+    folder = Path(cache, "fashion-mnist")
     if not folder.exists():
         assert shutil.which("apt-get"), f"there is no apt-get to fetch Fashion-MNIST with; put its four .gz files in {folder}"
         (tmp_path / "lists" / "partial").mkdir(parents=True)

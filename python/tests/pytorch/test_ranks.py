@@ -3,6 +3,8 @@
 import os
 import subprocess
 import sys
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -11,7 +13,7 @@ import torch
 from twins import RULES, assert_agree, batch_of, part, plain_net, plain_optimizer, remote_net, remote_optimizer, train, values
 
 import gradmesh
-from gradmesh.torch import Session
+from gradmesh.torch import Session, prefetch, split_parameters
 
 HERE = Path(__file__).parent
 
@@ -79,6 +81,45 @@ def test_ranks_may_use_different_parameters(run_ranks):
 
     first, results = run_ranks(3, fn)
     assert_all_agree(results, first, lambda net: (sum(loss(net, step, r) for r in range(3)) / 3 for step in range(20)))
+
+
+@pytest.mark.parametrize("at", [0, 4], ids=["held", "from hooks"])
+@pytest.mark.parametrize("kind", ["dense", "tables"])
+def test_no_rank_goes_on_until_every_parameter_has_taken_the_step(run_ranks, at, kind):
+    """Rank 0 has nothing to say about one kind of parameter, and rank 1 is late."""
+    arrived, late = threading.Event(), threading.Event()
+
+    def fn(session, net, optimizer):
+        train(net, optimizer, range(at))
+        optimizer.zero_grad()
+        if session.rank:
+            assert arrived.wait(60)
+            time.sleep(0.2)
+            late.set()
+        else:
+            split_parameters(net)[kind == "tables"][-1].requires_grad_(False)
+        net(batch_of(at)).backward()
+        arrived.set()
+        optimizer.step()
+        assert late.is_set()
+        if session.rank == 0:  # rank 1 has nothing more to push, so this is what the step left
+            with gradmesh.Client(session.client._target) as onlooker:
+                return {onlooker.find(slot.name).step for slot in optimizer._slots}
+
+    assert run_ranks(2, fn)[1][0] == {at + 1}
+
+
+def test_a_prefetch_waits_for_the_slowest_ranks_gradient(run_ranks):
+    def fn(session, net, optimizer):
+        for step in range(8):
+            ids = batch_of(2 * step + 2 + session.rank)[0] * net.spread
+            prefetch((net.words, ids[:, 0]), (net.words, ids[:, 1]), (net.tags, ids[:, 2:]))
+            time.sleep(0.02 * (step % 2 == session.rank))
+            train(net, optimizer, [2 * step + session.rank])
+        return values(net)
+
+    first, results = run_ranks(2, fn)
+    assert_all_agree(results, first, lambda net: ((net(batch_of(2 * s)) + net(batch_of(2 * s + 1))) / 2 for s in range(8)))
 
 
 def test_weights_make_unequal_batches_one_batch(run_ranks):

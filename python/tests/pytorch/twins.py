@@ -8,11 +8,10 @@ import gradmesh.torch
 
 ROWS, DIM = 30, 4
 
-# Adagrad and Adam divide by the gradient's own size, so with a tiny eps rounding alone can decide a step's sign.
 RULES = {
     "SGD": {"lr": 0.05, "momentum": 0.9},
-    "Adagrad": {"lr": 0.05, "eps": 1e-4},
-    "Adam": {"lr": 0.01, "eps": 1e-4},
+    "Adagrad": {"lr": 0.05},
+    "Adam": {"lr": 0.01},
 }
 
 
