@@ -199,9 +199,10 @@ def prefetch(*uses: tuple[Embedding | EmbeddingBag, torch.Tensor]) -> None:
     It does not wait. Under sync it never changes a result: rows are read behind any step that comes before their use.
     """
     company: list[Request] = []
-    for module, ids in uses:
-        if not isinstance(module, _Lookup):
-            raise TypeError(f"prefetch takes pairs of a gradmesh.torch module and its ids, not of a {type(module).__name__}")
+    for use in uses:
+        if not (isinstance(use, tuple | list) and len(use) == 2 and isinstance(use[0], _Lookup)):
+            raise TypeError(f"prefetch takes pairs of a gradmesh.torch module and its ids, one to an argument; got {use!r:.80}")
+        module, ids = use
         rows = module.table.rows
         company.append(Request(rows, rows.flatten(ids).clone(), module.training))
     for request in company:

@@ -49,7 +49,7 @@ class Session(Local):
                 opened.callback(os.close, lease.pipe)
                 target, options["token"] = lease.address, lease.token
             elif not target:  # PyTorch's threads spin on their cores between operations, so the store takes only the rest
-                options.setdefault("threads", max(1, (os.cpu_count() or 1) - torch.get_num_threads() + 1))
+                options.setdefault("threads", max(1, _cores() - torch.get_num_threads() + 1))
             self.client: Client = opened.enter_context(Client(target, **options))
             self._opened = opened.pop_all()
         self._seed: int = options.get("seed", 0)
@@ -179,6 +179,10 @@ class Session(Local):
     def _scratch(self) -> Client:
         """A store for reading the first values of tables that have no optimizer yet, and so cannot be declared."""
         return self._opened.enter_context(Client(seed=self._seed))
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 _default: Session | None = None

@@ -132,9 +132,8 @@ class Rows:
 
     def flatten(self, ids: torch.Tensor) -> torch.Tensor:
         if not isinstance(ids, torch.Tensor) or ids.is_floating_point() or ids.is_complex() or ids.dtype == torch.bool:
-            raise DTypeError(
-                f"table {self.name!r}: ids are {getattr(ids, 'dtype', type(ids).__name__)}; want a tensor of integers"
-            )
+            kind = ids.dtype if isinstance(ids, torch.Tensor) else type(ids).__name__
+            raise DTypeError(f"table {self.name!r}: ids are {kind}; want a tensor of integers")
         if ids.is_nested or ids.layout != torch.strided:
             raise InvalidError(
                 f"table {self.name!r}: ids in a nested or sparse tensor are not supported; give EmbeddingBag offsets"

@@ -74,6 +74,23 @@ def test_every_64_bit_id_has_its_own_row(session):
     assert table(torch.tensor([-1, -2])).ravel().tolist() == [-4, 0]
 
 
+def test_the_gradients_of_a_repeated_id_are_added_in_their_order():
+    table, ids, grads = Embedding(10, 3), torch.randint(10, (5000,)), torch.randn(5000, 3)
+    table(ids).backward(grads)
+    assert table.table.grad.tolist() == [grads[ids == i].numpy().cumsum(0)[-1].tolist() for i in range(10)]
+
+
+def test_outputs_are_ordinary_tensors():
+    ids = torch.randint(10, (6,))
+
+    def call(module):
+        out = module(ids).mul_(2)
+        (slope,) = torch.autograd.grad(out.cos().sum(), out, create_graph=True)
+        return out + slope
+
+    assert_trains_like(Embedding(10, 3), nn.Embedding, {}, call)
+
+
 def test_modules_of_one_name_share_a_table():
     single, bag = Embedding(10, 3, name="t"), EmbeddingBag(10, 3, mode="sum", name="t")
     assert len(list(nn.ModuleList([single, bag]).parameters())) == 1
@@ -233,6 +250,7 @@ def test_prefetching_at_random_never_changes_a_bit(start_server):
         (lambda: Embedding(10, 3)(torch.tensor([1, -1])), IndexError, "id -1 is outside"),
         (lambda: Embedding(None, 3)(torch.tensor([1.0])), TypeError, "torch.float32; want a tensor of integers"),
         (lambda: Embedding(None, 3)([1]), TypeError, "ids are list"),
+        (lambda: Embedding(None, 3)(torch.tensor([1]).numpy()), TypeError, "ids are ndarray"),
         (lambda: Embedding(0, 3), ValueError, "num_embeddings is 0"),
         (lambda: Embedding(10, 0), ValueError, "embedding_dim is 0"),
         (lambda: Embedding(10, 3, padding_idx=10), ValueError, "padding_idx is 10"),
@@ -253,6 +271,7 @@ def test_prefetching_at_random_never_changes_a_bit(start_server):
         (lambda: pickle.dump(Embedding(10, 3), io.BytesIO()), TypeError, "Session.save"),
         (lambda: Embedding(10, 3).load_state_dict(nn.Embedding(10, 3).state_dict()), RuntimeError, "weight"),
         (lambda: prefetch((nn.Embedding(10, 3), torch.tensor([1]))), TypeError, "pairs"),
+        (lambda: prefetch(Embedding(10, 3), torch.tensor([1])), TypeError, "pairs"),
         (lambda: gradmesh.torch.connect(seed=1), gradmesh.ConflictError, "open already"),
         (lambda: Session(workers=2), ValueError, "GRADMESH_TARGET"),
         (lambda: Session(exchange_every=2), ValueError, "exchange_every"),
