@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [ctest]
+  build-tags: [chaos, standalone, ctest]
 
 linters:
   default: standard
@@ -79,6 +79,9 @@ linters:
             - "**/internal/kernel/**"
             - "**/internal/parallel/**"
             - "**/internal/tick/**"
+            - "**/internal/cluster/**"
+            - "**/internal/etcd/**"
+            - "**/internal/health/**"
             - "**/internal/vault/**"
             - "**/internal/writeback/**"
           deny:
@@ -96,8 +99,16 @@ linters:
             - {pkg: github.com/gradmesh/gradmesh/internal/engine}
             - {pkg: github.com/gradmesh/gradmesh/internal/pipeline}
             - {pkg: github.com/gradmesh/gradmesh/internal/trace}
+        only-commands-embed-etcd:
+          files: ["$all", "!$test", "!**/cmd/gradmesh/**", "!**/bench/**", "!**/internal/etcd/**"]
+          deny:
+            - {pkg: go.etcd.io/etcd/server, desc: the libraries would link it}
+            - {pkg: github.com/gradmesh/gradmesh/internal/etcd$, desc: the libraries would link etcd's server}
         ground-floor-imports-neither-wing:
           files:
+            - "**/internal/cluster/**"
+            - "**/internal/etcd/**"
+            - "**/internal/health/**"
             - "**/internal/kernel/**"
             - "**/internal/parallel/**"
             - "**/internal/tick/**"

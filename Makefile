@@ -18,7 +18,7 @@ install_venv = $(PYTHON) -m venv $(@D) && $(@D)/bin/pip install --quiet --no-com
 include tools.mk
 
 # The packages that start goroutines or are called from several.
-CONCURRENT := . ./model ./pserver $(addprefix ./internal/,child data engine exchange feed grad hub kernel modelfile parallel pipeline remote store wire)
+CONCURRENT := . ./model ./pserver $(addprefix ./internal/,child cluster data engine exchange feed grad hub kernel modelfile parallel pipeline remote store wire)
 
 .PHONY: build test test-go lint bench bench-quick fixtures
 
@@ -77,4 +77,4 @@ $(PEERS)/ready: | $(PYTHON_ENV)/ready
 $(TENSORFLOW)/ready:
 	$(call install_venv,bench/peers/requirements-tensorflow.txt)
 
-include c.mk deploy.mk gpu.mk python.mk
+include c.mk chaos.mk deploy.mk gpu.mk python.mk

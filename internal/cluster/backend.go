@@ -17,7 +17,7 @@ type backend interface {
 	renew(ctx context.Context, id leaseID) error
 	// revoke ends a lease, and removes its keys.
 	revoke(ctx context.Context, id leaseID) error
-	close() error
+	close()
 }
 
 // A follower hears from one goroutine at a time.

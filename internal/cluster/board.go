@@ -103,7 +103,8 @@ func (b *Board) Close() error {
 	b.end()
 	b.mu.Unlock()
 	b.running.Wait()
-	return b.backend.close()
+	b.backend.close()
+	return nil
 }
 
 // NewID returns a name that nothing else has.

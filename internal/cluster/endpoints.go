@@ -100,7 +100,7 @@ func (e *endpoints) drop(c *connection) {
 	c.Close()
 }
 
-func (e *endpoints) close() error {
+func (e *endpoints) close() {
 	e.mu.Lock()
 	connections := e.connections
 	e.connections = nil
@@ -110,7 +110,6 @@ func (e *endpoints) close() error {
 			c.Close()
 		}
 	}
-	return nil
 }
 
 // An outcome is an attempt's.
@@ -177,19 +176,29 @@ func call[T any](ctx context.Context, e *endpoints, setback func(error), op func
 	}
 }
 
-// summarise puts what is known of each endpoint on one line.
+// summarise says on one line what is known of each endpoint, and each cause once.
 func (e *endpoints) summarise(causes []error) (all error) {
+	var distinct []error
+	shared := map[string][]string{}
 	for i, err := range causes {
 		if err == nil {
-			err = fmt.Errorf("etcd at %s: %w: %w", e.addresses[i], param.ErrUnavailable, errSilent)
+			err = fmt.Errorf("%w: %w", param.ErrUnavailable, errSilent)
 		}
-		if all != nil {
+		if shared[err.Error()] == nil {
+			distinct = append(distinct, err)
+		}
+		shared[err.Error()] = append(shared[err.Error()], e.addresses[i])
+	}
+	for _, err := range distinct {
+		if err = at(strings.Join(shared[err.Error()], ","), err); all != nil {
 			err = fmt.Errorf("%w; %w", all, err)
 		}
 		all = err
 	}
 	return all
 }
+
+func at(address string, err error) error { return fmt.Errorf("etcd at %s: %w", address, err) }
 
 // attempt is not cut short when another succeeds: it has yet to find out whether its connection is dead.
 func attempt[T any](ctx context.Context, e *endpoints, i int, op func(context.Context, *connection) (T, error)) outcome[T] {
@@ -210,7 +219,7 @@ func attempt[T any](ctx context.Context, e *endpoints, i int, op func(context.Co
 		return o
 	}
 	if verdict := refusal(err, e.access.user); verdict != nil {
-		o.err, o.final = fmt.Errorf("etcd at %s: %w", c.address, verdict), true
+		o.err, o.final = at(c.address, verdict), true
 		return o
 	}
 	// A token expires, is forgotten in a restart, or predates a change of roles, which etcd 3.4 has its own words for.
@@ -248,16 +257,16 @@ func withToken(ctx context.Context, token *string) context.Context {
 	return metadata.NewOutgoingContext(ctx, md)
 }
 
-// explain names the endpoint and the cause. The result is an ErrUnavailable if it may pass.
+// explain names the cause. The result is an ErrUnavailable if it may pass.
 func (c *connection) explain(err error) error {
 	text := status.Convert(err).Message()
 	if _, inner, ok := strings.Cut(text, `desc = "`); ok {
-		text = strings.TrimSuffix(inner, `"`)
+		text = strings.ReplaceAll(strings.TrimSuffix(inner, `"`), `\"`, `"`)
 	}
 	kind := param.ErrUnavailable
 	switch dialErr := c.dialErr.Load(); {
 	case dialErr != nil && is(*dialErr, param.ErrDenied, param.ErrProtocol, param.ErrUnsupported, param.ErrInvalid):
-		return fmt.Errorf("etcd at %s: %w", c.address, *dialErr)
+		return *dialErr
 	case dialErr != nil:
 		text = "it is unreachable: " + (*dialErr).Error()
 	case status.Code(err) == codes.DeadlineExceeded || status.Code(err) == codes.Canceled:
@@ -267,5 +276,5 @@ func (c *connection) explain(err error) error {
 	case c.GetState() == connectivity.TransientFailure:
 		text = fmt.Sprintf("it has hung up (%s)%s", text, c.access.hint)
 	}
-	return fmt.Errorf("etcd at %s: %w: %s", c.address, kind, text)
+	return fmt.Errorf("%w: %s", kind, text)
 }

@@ -73,7 +73,7 @@ func (e *etcd) follow(ctx context.Context, f follower) error {
 			entries[i] = e.entry(kv)
 		}
 		f.replace(all.Header.Revision, entries)
-		f.interrupted(c.explain(e.watch(ctx, c, all.Header.Revision, f)))
+		f.interrupted(at(c.address, c.explain(e.watch(ctx, c, all.Header.Revision, f))))
 		pause(ctx, retryAfter)
 	}
 }

@@ -109,4 +109,4 @@ func (m *memory) revoke(_ context.Context, id leaseID) error {
 	return nil
 }
 
-func (m *memory) close() error { return nil }
+func (m *memory) close() {}

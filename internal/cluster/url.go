@@ -34,7 +34,7 @@ type URL struct {
 func Parse(text string) (URL, error) {
 	rest, ok := strings.CutPrefix(text, Scheme)
 	hosts, job, _ := strings.Cut(rest, "/")
-	if strings.Contains(strings.Replace(text, "/@", "/", 1), "@") || strings.HasPrefix(rest, "@") {
+	if at := strings.Index(text, "@"); at >= 0 && (!strings.HasPrefix(job, "@") || strings.ContainsAny(text[at+1:], "@:") || strings.Contains(hosts, "@")) {
 		// The text may hold a password, so it is not repeated.
 		return URL{}, fmt.Errorf("%w: a cluster's URL holds no credentials; set $GRADMESH_ETCD_USER and $GRADMESH_ETCD_PASSWORD", param.ErrInvalid)
 	}

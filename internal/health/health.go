@@ -21,10 +21,6 @@ func Serve(address string, ready func() bool) (io.Closer, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--health: %w", err)
 	}
-	return serve(listener, ready), nil
-}
-
-func serve(listener net.Listener, ready func() bool) io.Closer {
 	probes := http.NewServeMux()
 	probes.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	probes.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
@@ -39,5 +35,5 @@ func serve(listener net.Listener, ready func() bool) io.Closer {
 		ReadTimeout: 10 * time.Second, WriteTimeout: 10 * time.Second, MaxHeaderBytes: 8 << 10,
 	}
 	go func() { _ = server.Serve(listener) }() // until Close
-	return server
+	return server, nil
 }

@@ -1,0 +1,37 @@
+package health
+
+import (
+	"net/http"
+	"sync/atomic"
+	"testing"
+
+	"github.com/gradmesh/gradmesh/internal/testnet"
+)
+
+func TestProbes(t *testing.T) {
+	var ready atomic.Bool
+	address := testnet.Reserve(t)
+	server, err := Serve(address, ready.Load)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer server.Close()
+	want := func(path string, status int) {
+		t.Helper()
+		r, err := http.Get("http://" + address + path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if r.Body.Close(); r.StatusCode != status {
+			t.Errorf("%s: got %d, want %d", path, r.StatusCode, status)
+		}
+	}
+	want("/healthz", http.StatusOK)
+	want("/readyz", http.StatusServiceUnavailable)
+	want("/", http.StatusNotFound)
+	ready.Store(true)
+	want("/readyz", http.StatusOK)
+	if _, err := Serve(address, ready.Load); err == nil {
+		t.Error("two serve one address")
+	}
+}
