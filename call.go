@@ -47,7 +47,7 @@ func (c *Call) Wait() error {
 	if c.err != nil {
 		c.calls.collect(c)
 	}
-	return c.err
+	return c.calls.handed(c.err)
 }
 
 // WaitFor waits for at most d, and reports whether the call is done. Unlike a
@@ -77,7 +77,7 @@ func (c *Call) Then(fn func(error)) {
 	c.calls.collect(c)
 	go func() {
 		<-c.done
-		fn(c.err)
+		fn(c.calls.handed(c.err))
 	}()
 }
 
@@ -127,7 +127,7 @@ func (c *Call) end() error {
 	cs, err := c.calls, c.err
 	*c = Call{done: c.done}
 	cs.spare.Put(c)
-	return err
+	return cs.handed(err)
 }
 
 // release lets the caller of a started call go on.

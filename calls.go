@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/gradmesh/gradmesh/internal/follow"
 )
 
 // maxUncollected bounds the memory of a program that never looks at its errors.
@@ -15,6 +17,9 @@ const maxUncollected = 1024
 type calls struct {
 	closed chan struct{}
 	spare  *sync.Pool // of blocking calls
+	// These are set if the servers can roll back: see rollback.go.
+	follower *follow.Link
+	goBack   func(*RolledBack)
 
 	mu      sync.Mutex
 	ring    Call   // heads the calls in progress, oldest first
@@ -96,6 +101,8 @@ func (cs *calls) enter(ctx context.Context, c *Call) error {
 		return ErrClosed
 	} else if err != nil {
 		return err
+	} else if r := cs.rolledBack(); r != nil {
+		return r
 	}
 	cs.entered++
 	c.number, c.prev, c.next = cs.entered, cs.ring.prev, &cs.ring
@@ -150,7 +157,11 @@ func (cs *calls) collect(c *Call) {
 func (cs *calls) collectAll() error {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
-	failures := cs.uncollected
+	failures := slices.DeleteFunc(cs.uncollected, func(c *Call) bool { return cs.isOldNews(c.err) })
+	if r := cs.rolledBack(); r != nil {
+		cs.uncollected = nil // what they failed to do is undone anyway
+		return r
+	}
 	switch cs.uncollected = nil; len(failures) {
 	case 0:
 		return nil

@@ -36,15 +36,17 @@ type Client struct {
 
 	// initTurn is full while a goroutine asks the link whether it is chosen,
 	// and stays full until FinishInit if it is.
-	initTurn chan struct{}
-	chosen   atomic.Bool
-	left     atomic.Bool
-	closing  sync.Once
+	initTurn  chan struct{}
+	chosen    atomic.Bool
+	left      atomic.Bool
+	closing   sync.Once
+	goingBack sync.Mutex
 }
 
 // Open opens a store. The empty target is a new one, embedded in this process.
 // "host:port,host:port" is some servers, which every client must list in the
-// same order; Open waits for those that are not up yet.
+// same order; Open waits for those that are not up yet. "etcd://host:port/job"
+// is whichever servers that job has, now and later: see RolledBack.
 func Open(ctx context.Context, target string, o Options) (*Client, error) {
 	o, err := o.resolve()
 	c := &Client{options: o, params: map[link.Param]*parameter{}, initTurn: make(chan struct{}, 1)}
@@ -75,7 +77,9 @@ func (c *Client) Lanes() (first, end int) {
 
 // Flush waits for the pulls and pushes that have been started. It returns the
 // first error that no Wait, Then or Flush has collected.
-func (c *Client) Flush(ctx context.Context) error {
+func (c *Client) Flush(ctx context.Context) error { return c.calls.handed(c.flush(ctx)) }
+
+func (c *Client) flush(ctx context.Context) error {
 	if err := c.calls.flush(ctx); err != nil {
 		return fmt.Errorf("flush: %w", err)
 	}
@@ -112,6 +116,15 @@ func (c *Client) Close() (err error) {
 func (c *Client) ready(ctx context.Context) error {
 	if c.calls.isClosed() {
 		return ErrClosed
+	} else if r := c.calls.rolledBack(); r != nil {
+		return r
 	}
 	return ctx.Err()
 }
+
+// failed and named are the functions of those names, for an error that goes to the program.
+func (c *Client) failed(op, subject string, err error) error {
+	return c.calls.handed(failed(op, subject, err))
+}
+
+func (c *Client) named(op string, err error) error { return c.failed(op, "", err) }

@@ -40,7 +40,17 @@ var (
 	ErrUnavailable = param.ErrUnavailable
 	// ErrClosed is a call on a closed client.
 	ErrClosed = param.ErrClosed
+	// ErrRolledBack is the kind of a *RolledBack.
+	ErrRolledBack = param.ErrRolledBack
 )
+
+// A *RolledBack says that the servers have gone back to a checkpoint, which may
+// lack what the client has pushed, set or declared. Every call fails with it
+// until one has handed it to the program. The client is then where the servers
+// are: each parameter's Step is its restored version, open partials and accrued
+// gradients are gone, and the client has not left and is not chosen to initialise.
+// The program goes on from the error's Step, or from whatever its Meta says.
+type RolledBack = param.RolledBack
 
 // failed names the operation and its subject in front of an error, if any.
 func failed(op, subject string, err error) error {

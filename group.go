@@ -12,7 +12,7 @@ import (
 // first, another is chosen.
 func (c *Client) BeginInit(ctx context.Context) (chosen bool, err error) {
 	if err = c.ready(ctx); err != nil {
-		return false, named("begin init", err)
+		return false, c.named("begin init", err)
 	}
 	defer c.calls.unblock(c.calls.block(), waiting, 0)
 	select {
@@ -27,7 +27,7 @@ func (c *Client) BeginInit(ctx context.Context) (chosen bool, err error) {
 	case <-ctx.Done():
 		err = ctx.Err()
 	}
-	return chosen, named("begin init", err)
+	return chosen, c.named("begin init", err)
 }
 
 // FinishInit releases those who wait in BeginInit. If it fails, the client is no
@@ -35,13 +35,13 @@ func (c *Client) BeginInit(ctx context.Context) (chosen bool, err error) {
 // it does nothing.
 func (c *Client) FinishInit(ctx context.Context) error {
 	if err := c.ready(ctx); err != nil {
-		return named("finish init", err)
+		return c.named("finish init", err)
 	}
 	if !c.chosen.CompareAndSwap(true, false) {
 		return fmt.Errorf("finish init: %w: BeginInit has not chosen this client", ErrInvalid)
 	}
 	defer func() { <-c.initTurn }()
-	return named("finish init", c.link.FinishInit(ctx))
+	return c.named("finish init", c.link.FinishInit(ctx))
 }
 
 // Exchange sends what has accrued since the last exchange, and waits until the
@@ -53,7 +53,7 @@ func (c *Client) FinishInit(ctx context.Context) error {
 // a zero gradient of weight 0.
 func (c *Client) Exchange(ctx context.Context) error {
 	if err := c.ready(ctx); err != nil || c.options.ExchangeEvery == 1 {
-		return named("exchange", err)
+		return c.named("exchange", err)
 	}
 	call := c.calls.blocking("exchange", "", pushing)
 	if call.begin(ctx) {
@@ -77,7 +77,7 @@ func (c *Client) sendRemainder(ctx context.Context) error {
 
 // Leave sends what has accrued, flushes, and tells the other workers not to
 // wait for this one again. The client can still pull and save.
-func (c *Client) Leave(ctx context.Context) error { return named("leave", c.leave(ctx)) }
+func (c *Client) Leave(ctx context.Context) error { return c.named("leave", c.leave(ctx)) }
 
 // WaitForAll leaves, and returns when all the workers have.
 func (c *Client) WaitForAll(ctx context.Context) error {
@@ -86,7 +86,7 @@ func (c *Client) WaitForAll(ctx context.Context) error {
 		defer c.calls.unblock(c.calls.block(), waiting, 0)
 		err = c.link.Leave(ctx, true)
 	}
-	return named("wait for all", err)
+	return c.named("wait for all", err)
 }
 
 // leave leaves even if the last pushes have failed: nobody should wait for more.
@@ -94,7 +94,7 @@ func (c *Client) leave(ctx context.Context) error {
 	if err := c.ready(ctx); err != nil {
 		return err
 	}
-	return cmp.Or(c.sendRemainder(ctx), c.Flush(ctx), c.calls.pause(ctx, func() error {
+	return cmp.Or(c.sendRemainder(ctx), c.flush(ctx), c.calls.pause(ctx, func() error {
 		err := c.link.Leave(ctx, false)
 		if err == nil {
 			c.left.Store(true)

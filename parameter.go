@@ -60,7 +60,7 @@ func (p *parameter) pull(ctx context.Context, call *Call, pull link.Pull) *Call 
 }
 
 func (c *Client) declare(ctx context.Context, spec param.Spec, values []byte) (_ *parameter, err error) {
-	defer func() { err = failed("declare "+string(spec.Kind), spec.Name, err) }()
+	defer func() { err = c.failed("declare "+string(spec.Kind), spec.Name, err) }()
 	if err := c.ready(ctx); err != nil {
 		return nil, err
 	}
@@ -153,11 +153,11 @@ func show(setting any) string {
 // and type it is.
 func (c *Client) Find(ctx context.Context, name string) (Parameter, error) {
 	if err := c.ready(ctx); err != nil {
-		return nil, failed("find", name, err)
+		return nil, c.failed("find", name, err)
 	}
 	l, err := c.link.Find(ctx, name)
 	if err != nil {
-		return nil, failed("find", name, err)
+		return nil, c.failed("find", name, err)
 	}
 	p := c.parameterOf(l)
 	if p.spec.Kind == param.Table {
@@ -171,7 +171,7 @@ func (c *Client) Find(ctx context.Context, name string) (Parameter, error) {
 }
 
 func (c *Client) find(ctx context.Context, name string, kind param.Kind, t param.Type) (_ *parameter, err error) {
-	defer func() { err = failed("find "+string(kind), name, err) }()
+	defer func() { err = c.failed("find "+string(kind), name, err) }()
 	if err := c.ready(ctx); err != nil {
 		return nil, err
 	}
@@ -189,8 +189,11 @@ func (c *Client) find(ctx context.Context, name string, kind param.Kind, t param
 
 func (c *Client) parameterOf(l link.Param) *parameter {
 	c.mu.Lock()
-	defer c.mu.Unlock()
 	p := c.params[l]
+	if p != nil && c.calls.follower != nil {
+		defer p.revive()
+	}
+	defer c.mu.Unlock()
 	if p == nil {
 		r := l.Record()
 		p = &parameter{client: c, link: l, spec: &r.Spec, form: grad.FormOf(&r.Spec)}

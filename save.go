@@ -67,7 +67,7 @@ func (c *Client) Save(ctx context.Context, dir string, meta json.RawMessage) (In
 		return err
 	})
 	if err != nil {
-		return Info{}, failed("save", dir, err)
+		return Info{}, c.failed("save", dir, err)
 	}
 	return infoOf(m), nil
 }
@@ -79,7 +79,7 @@ func (c *Client) Digest(ctx context.Context) (digest string, err error) {
 		digest, err = c.link.Digest(ctx)
 		return err
 	})
-	return digest, named("digest", err)
+	return digest, c.named("digest", err)
 }
 
 func (c *Client) whileStill(ctx context.Context, fn func() error) error {
@@ -103,7 +103,7 @@ func (c *Client) Load(ctx context.Context, dir string) (Info, error) {
 		m, err = c.link.Load(ctx, dir)
 	}
 	if err != nil {
-		return Info{}, failed("load", dir, err)
+		return Info{}, c.failed("load", dir, err)
 	}
 	return infoOf(m), nil
 }

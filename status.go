@@ -11,6 +11,8 @@ type (
 	// A Status says where the time and the bytes of some servers and their
 	// clients have gone.
 	Status = status.Report
+	// A JobStatus is a cluster's part of a Status.
+	JobStatus = status.Job
 	// A ServerStatus is one server's part of a Status.
 	ServerStatus = status.Server
 	// A WorkerStatus is one client's part of a Status.
@@ -20,7 +22,7 @@ type (
 )
 
 // ReadStatus asks some servers, which need not be all of a job's, without
-// joining their workers. Of the options it uses Timeout, Token and TLS.
+// joining their workers; or the servers and the board at an etcd:// URL. Of the options it uses Timeout, Token and TLS.
 func ReadStatus(ctx context.Context, target string, o Options) (Status, error) {
 	o, err := Options{Timeout: o.Timeout, Token: o.Token, TLS: o.TLS}.resolve()
 	var s Status

@@ -2,13 +2,16 @@ package gradmesh
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/gradmesh/gradmesh/internal/cluster"
 	"github.com/gradmesh/gradmesh/internal/embedded"
+	"github.com/gradmesh/gradmesh/internal/follow"
 	"github.com/gradmesh/gradmesh/internal/link"
 	"github.com/gradmesh/gradmesh/internal/param"
 	"github.com/gradmesh/gradmesh/internal/remote"
@@ -34,23 +37,30 @@ func openLink(ctx context.Context, target string, o Options, c *Client) (link.Li
 		return nil, err
 	}
 	r.Describe, r.Calls = c.describe, c.calls.count
-	c.bound = r.Generation != 0
-	l, err := remote.Open(ctx, addresses, r)
-	if err != nil {
-		return nil, err
+	c.bound, c.calls.goBack = r.Generation != 0, c.goBack
+	if addresses == nil {
+		c.calls.follower, err = follow.OpenCluster(ctx, target, r)
+		return c.calls.follower, err
 	}
-	return l, nil
+	l, err := remote.Open(ctx, addresses, r)
+	if errors.Is(err, wire.ErrFollow) {
+		c.calls.follower, err = follow.OpenLone(ctx, addresses[0], r)
+		return c.calls.follower, err
+	}
+	return l, err
 }
 
 func readStatus(ctx context.Context, target string, o Options) (Status, error) {
 	addresses, r, err := remoteOf(target, o)
 	if err != nil {
 		return Status{}, err
+	} else if addresses == nil {
+		return follow.Status(ctx, target, r)
 	}
 	return remote.Status(ctx, addresses, r)
 }
 
-// remoteOf returns a target's servers, and the options for reaching them.
+// remoteOf returns a target's servers, or nil for a cluster's URL, and the options for reaching them.
 func remoteOf(target string, o Options) ([]string, remote.Options, error) {
 	r := remote.Options{
 		Lanes: o.Lanes, Workers: o.Workers, Rank: o.Rank, Threads: o.Threads, Staleness: wire.Sync,
@@ -61,10 +71,10 @@ func remoteOf(target string, o Options) ([]string, remote.Options, error) {
 	} else if o.Consistency == Async {
 		r.Staleness = wire.Async
 	}
-	target, generation, bound := strings.Cut(target, "#")
-	addresses, err := parseTarget(target)
-	if r.Generation, _ = strconv.ParseUint(generation, 10, 64); err == nil && bound && r.Generation == 0 {
-		err = fmt.Errorf("%w: generation %q; want a number from 1", ErrInvalid, generation)
+	var addresses []string
+	var err error
+	if !strings.HasPrefix(target, cluster.Scheme) {
+		addresses, r.Generation, err = parseTarget(target)
 	}
 	if err == nil && o.Token == "" {
 		r.Security.Token, err = wire.TokenFromEnvironment()
@@ -72,9 +82,18 @@ func remoteOf(target string, o Options) ([]string, remote.Options, error) {
 	return addresses, r, err
 }
 
-func parseTarget(target string) ([]string, error) {
+func parseTarget(target string) (addresses []string, generation uint64, err error) {
+	target, number, bound := strings.Cut(target, "#")
+	if generation, err = strconv.ParseUint(number, 10, 64); bound && (err != nil || generation == 0) {
+		return nil, 0, fmt.Errorf("%w: generation %q; want a number from 1", ErrInvalid, number)
+	}
+	addresses, err = parseServers(target)
+	return addresses, generation, err
+}
+
+func parseServers(target string) ([]string, error) {
 	if scheme, _, ok := strings.Cut(target, "://"); ok {
-		return nil, fmt.Errorf("%w: %s:// is no kind of target; want host:port,host:port", ErrUnsupported, scheme)
+		return nil, fmt.Errorf("%w: %s:// is no kind of target; want host:port,host:port or etcd://host:port/job", ErrUnsupported, scheme)
 	}
 	var addresses []string
 	for address := range strings.SplitSeq(target, ",") {

@@ -18,8 +18,8 @@ func statusCommand() *cobra.Command {
 		asJSON   bool
 	)
 	cmd := &cobra.Command{
-		Use:   "status HOST:PORT[,HOST:PORT...]",
-		Short: "Show where the time and the bytes of servers and their workers have gone",
+		Use:   "status HOST:PORT[,HOST:PORT...]|etcd://HOST:PORT/JOB",
+		Short: "Show how a job is doing, and where the time and the bytes of its servers and workers have gone",
 		Args:  needs(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if timeout <= 0 {

@@ -41,6 +41,17 @@ func newTensor(r *param.Record, copies *store.Store, average bool) (*tensor, err
 	return t, nil
 }
 
+// renew gives the copy a version, and the rule's first state.
+func (t *tensor) renew(r *param.Record, copies *store.Store) {
+	stored, err := copies.Build(*r, nil)
+	if err != nil {
+		return // only a lack of memory can stop what was built before, and the old state will do
+	}
+	t.stored.Free()
+	t.stored, t.part = stored, stored.Part(0)
+	_ = t.adopt(t.base) // it took these before
+}
+
 func (t *tensor) take(tree *grad.Tree, rate param.Rate) error {
 	if err := t.part.Take(tree, param.Update, rate); err != nil || t.average {
 		return err

@@ -76,7 +76,7 @@ func (l *Link) wrap(ctx context.Context, inner link.Param) (link.Param, error) {
 	l.mu.Lock()
 	known := l.params[r.Name]
 	l.mu.Unlock()
-	if known != nil {
+	if known != nil && known.Param == inner {
 		return known, nil
 	}
 	p, err := newParameter(inner, &l.options, l.copies)
@@ -90,7 +90,11 @@ func (l *Link) wrap(ctx context.Context, inner link.Param) (link.Param, error) {
 	if l.params == nil {
 		err = param.ErrClosed
 	}
-	if known = l.params[r.Name]; err != nil || known != nil {
+	if known = l.params[r.Name]; err == nil && known != nil && known.Param != inner {
+		known.free() // a rollback has removed it, and its name is now another's
+		known = nil
+	}
+	if err != nil || known != nil {
 		p.free()
 	}
 	if err != nil {
@@ -141,6 +145,17 @@ func (l *Link) Leave(ctx context.Context, wait bool) error {
 	}
 	_, err := l.Exchange(ctx)
 	return err
+}
+
+// Forget drops all that has accrued, after a rollback. Each copy starts again from
+// the store's values at its next use. The caller has no call in progress.
+func (l *Link) Forget() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.left.Store(false)
+	for _, p := range l.params {
+		p.forget(l.copies)
+	}
 }
 
 // Close implements link.Link. Whatever has accrued is lost.

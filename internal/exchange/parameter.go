@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"github.com/gradmesh/gradmesh/internal/grad"
 	"github.com/gradmesh/gradmesh/internal/link"
@@ -20,6 +21,7 @@ type parameter struct {
 	form    *grad.Form
 	tensor  *tensor // nil for a table
 	accrual accrual
+	stale   atomic.Bool // the copy has yet to get the store's values
 
 	// Whoever holds mu while the parameter is idle owns the accrual and the
 	// fields below busy. It may hand them to a call of the wrapped link.
@@ -59,6 +61,29 @@ func (p *parameter) free() {
 	if p.tensor != nil {
 		p.tensor.stored.Free()
 	}
+}
+
+func (p *parameter) forget(copies *store.Store) {
+	_ = p.lockIdle(context.Background()) // which does not end
+	defer p.mu.Unlock()
+	p.accrual.reset()
+	if p.steps, p.weight = 0, 0; p.tensor != nil {
+		p.tensor.renew(p.Record(), copies)
+		p.stale.Store(true)
+	}
+}
+
+func (p *parameter) freshen(ctx context.Context) (err error) {
+	if p.stale.Load() {
+		_, err = visit(ctx, []*parameter{p}, func(p *parameter, ctx context.Context, done link.Done) {
+			if p.stale.Load() {
+				p.refresh(ctx, done)
+			} else {
+				done.Finish(nil, 0)
+			}
+		})
+	}
+	return err
 }
 
 func (p *parameter) idle() bool {
@@ -110,6 +135,10 @@ func (p *parameter) Pull(ctx context.Context, pull link.Pull, done link.Done) {
 		p.Param.Pull(ctx, pull, done)
 		return
 	}
+	if err := p.freshen(ctx); err != nil {
+		done.Finish(err, 0)
+		return
+	}
 	p.mu.Lock()
 	if p.idle() {
 		p.mu.Unlock()
@@ -134,7 +163,11 @@ func (p *parameter) Pull(ctx context.Context, pull link.Pull, done link.Done) {
 // Push implements link.Param. It waits for an exchange that is under way, which
 // bounds what a worker can have in hand.
 func (p *parameter) Push(ctx context.Context, push link.Push, done link.Done) {
-	if err := p.lockIdle(ctx); err != nil {
+	err := p.freshen(ctx)
+	if err == nil {
+		err = p.lockIdle(ctx)
+	}
+	if err != nil {
 		done.Finish(link.Refusal{Cause: err}, 0)
 		return
 	}
@@ -246,6 +279,7 @@ func (p *parameter) settle(err error, dst []byte) error {
 		_ = p.tensor.adopt(p.tensor.base) // it took these before, so only Close can stop it
 		return err
 	}
+	p.stale.Store(false)
 	copy(dst, p.tensor.base)
 	return nil
 }

@@ -1,6 +1,7 @@
 package monitor
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"slices"
@@ -27,6 +28,7 @@ func PrintStatus(out io.Writer, r status.Report) error {
 		return strconv.Itoa(w.Rank)
 	}
 	tables := []string{
+		jobTable(r.Job),
 		table("worker\tname\tstate\tsteps\texamples\tsent\treceived", r.Workers, func(w status.Worker) []string {
 			return []string{rank(w), name(w.Name), name(w.State), Count(w.Steps), Count(w.Examples), size(w.Sent), size(w.Received)}
 		}),
@@ -51,6 +53,23 @@ func PrintStatus(out io.Writer, r status.Report) error {
 	}
 	_, err := io.WriteString(out, strings.Join(slices.DeleteFunc(tables, func(t string) bool { return t == "" }), "\n"))
 	return err
+}
+
+func jobTable(j *status.Job) string {
+	if j == nil {
+		return ""
+	}
+	checkpoint := "none"
+	if j.Checkpoint != "" {
+		checkpoint = j.Checkpoint
+	}
+	rows := [][]string{
+		{"generation", strconv.FormatUint(j.Generation, 10)}, {"step", Count(int64(j.Step))}, {"checkpoint", Text(checkpoint)},
+		{"losses", strconv.FormatUint(j.Losses, 10)}, {"spares", cmp.Or(Text(strings.Join(j.Spares, " ")), "none")},
+		{"draining", Text(strings.Join(j.Draining, " "))}, {"trouble", Text(j.Trouble)}, {"digest", Text(j.Digest)},
+	}
+	rows = slices.DeleteFunc(rows, func(row []string) bool { return row[1] == "" })
+	return table("job\t"+Text(j.State), rows, func(row []string) []string { return row })
 }
 
 func table[T any](header string, rows []T, cells func(T) []string) string {

@@ -1,6 +1,10 @@
 package param
 
-import "errors"
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+)
 
 // The kinds of error. Package gradmesh documents them.
 var (
@@ -19,4 +23,20 @@ var (
 	ErrDenied      = errors.New("access denied")
 	ErrProtocol    = errors.New("protocol violation")
 	ErrUnavailable = errors.New("unavailable")
+	ErrRolledBack  = errors.New("rolled back")
 )
+
+// RolledBack is an ErrRolledBack that says where to go on from.
+type RolledBack struct {
+	// Step is the highest version in the checkpoint, or 0 if there was none.
+	Step uint64
+	// Meta is what was kept with the checkpoint, or nil.
+	Meta json.RawMessage
+}
+
+func (r *RolledBack) Error() string {
+	return fmt.Sprintf("%v: the servers have lost what came after step %d, and go on from there", ErrRolledBack, r.Step)
+}
+
+// Unwrap returns ErrRolledBack.
+func (*RolledBack) Unwrap() error { return ErrRolledBack }

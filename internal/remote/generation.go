@@ -35,6 +35,26 @@ func (l *Link) Broken() context.Context { return l.broken }
 // Ended returns a channel that is closed once every session has ended.
 func (l *Link) Ended() <-chan struct{} { return l.ended }
 
+// Gone returns the ranks that had left and closed when the generation ended.
+func (l *Link) Gone() []int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Clone(l.gone)
+}
+
+func (s *server) readFarewell(conn *wire.Conn, length int) error {
+	var m wire.Farewell
+	text, err := s.readScratch(conn, length)
+	if err == nil {
+		err = wire.Unmarshal(text, &m)
+	}
+	l := s.link
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.gone = slices.Compact(slices.Sorted(slices.Values(append(m.Gone, l.gone...))))
+	return err
+}
+
 // Abort ends every session and call at once, without a word to the servers.
 func (l *Link) Abort(cause error) {
 	l.closing.Store(true)
@@ -43,14 +63,17 @@ func (l *Link) Abort(cause error) {
 }
 
 // Standing asks a server for a running generation, and takes no part in its work.
-// reached is called once the server is known to be up.
-func Standing(ctx context.Context, address string, m wire.Await, o Options, reached func()) (wire.Standing, error) {
+// inTouch, unless nil, hears when the server is reached, and when the question is over.
+func Standing(ctx context.Context, address string, m wire.Await, o Options, inTouch func(bool)) (wire.Standing, error) {
 	l, err := watch(ctx, []string{address}, o)
 	if err != nil {
 		return wire.Standing{}, err
 	}
 	defer l.close(glanceTimeout, false)
-	reached()
+	if inTouch != nil {
+		inTouch(true)
+		defer inTouch(false)
+	}
 	answers, err := askEach[wire.Standing](ctx, l.servers, wire.OpPlan, m)
 	if err != nil {
 		return wire.Standing{}, err

@@ -40,6 +40,8 @@ type Options struct {
 	Generation uint64
 	// Followed is set if another link will take over when the generation ends.
 	Followed bool
+	// Gone is the ranks that left in earlier generations.
+	Gone []int
 	// Traffic, unless nil, goes on counting from an earlier link.
 	Traffic *wire.Traffic
 }
@@ -60,6 +62,7 @@ type Link struct {
 	breakOff context.CancelCauseFunc
 	sessions atomic.Int64 // that have not ended
 	ended    chan struct{}
+	gone     []int // guarded by the registry's mu
 	closing  atomic.Bool
 	tasks    sync.WaitGroup
 
@@ -90,7 +93,7 @@ func open(ctx context.Context, addresses []string, o Options, servers int) (*Lin
 	if o.Traffic == nil {
 		o.Traffic = new(wire.Traffic)
 	}
-	l := &Link{options: o, runs: lanes.Runs(), ended: make(chan struct{})}
+	l := &Link{options: o, runs: lanes.Runs(), gone: o.Gone, ended: make(chan struct{})}
 	l.sessions.Store(int64(len(addresses)))
 	l.byName, l.byHandle, l.claiming = map[string]*parameter{}, map[uint32]*parameter{}, make(turn, 1)
 	l.ctx, l.stop = context.WithCancelCause(context.Background())
@@ -102,7 +105,7 @@ func open(ctx context.Context, addresses []string, o Options, servers int) (*Lin
 		s := newServer(l, address, wire.Hello{
 			Session: rand.Text(), Name: fmt.Sprintf("%s:%d", host, os.Getpid()), Server: min(i, max(0, servers-1)), Servers: servers,
 			Team: wire.Team{Workers: o.Workers, Lanes: o.Lanes, Staleness: o.Staleness}, Rank: o.Rank, MaxAge: o.MaxAge, Timeout: o.Timeout,
-			Generation: o.Generation, Client: client,
+			Generation: o.Generation, Client: client, Gone: o.Gone,
 		})
 		l.servers = append(l.servers, s)
 		joining.Go(func() error { return s.start(ctx) })

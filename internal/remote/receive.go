@@ -16,8 +16,9 @@ func (s *server) readFrame(conn *wire.Conn) error {
 	err := conn.Next(&head)
 	switch {
 	case err != nil:
+	case head.Op == wire.Beat && head.Length == 0:
 	case head.Op == wire.Beat:
-		err = conn.Skip(head.Length)
+		err = s.readFarewell(conn, head.Length)
 	case head.Op > wire.Again || head.ID == 0:
 		err = s.readVerdict(conn, &head)
 	default:

@@ -10,8 +10,27 @@ import (
 
 // A Report describes some servers and their clients.
 type Report struct {
+	Job     *Job     `json:"job,omitempty"` // nil unless they were found through a cluster's URL
 	Servers []Server `json:"servers"`
 	Workers []Worker `json:"workers"` // by rank; some may have left
+}
+
+// A Job is what a cluster's board says.
+type Job struct {
+	// State is "waiting" for its first server; "fencing", "starting" or "running",
+	// as its generation is; "finished" or "failed".
+	State      string   `json:"state"`
+	Generation uint64   `json:"generation"`
+	Step       uint64   `json:"step"`    // the highest version on any server, or else the last that the board knows
+	Losses     uint64   `json:"losses"`  // times that it went back to a checkpoint
+	Workers    int      `json:"workers"` // the trainer's, spares included; library clients are no members
+	Spares     []string `json:"spares"`  // servers that hold no shards
+	Draining   []string `json:"draining"`
+	// Checkpoint names the newest, if there is any.
+	Checkpoint     string `json:"checkpoint,omitempty"`
+	CheckpointStep uint64 `json:"checkpoint_step"`
+	Trouble        string `json:"trouble,omitempty"` // why it has failed, or what it waits for
+	Digest         string `json:"digest,omitempty"`  // of a finished training job
 }
 
 // A Server counts from the server's start. A push or a pull here is one frame:
@@ -20,6 +39,14 @@ type Server struct {
 	Address string        `json:"address"`
 	Uptime  time.Duration `json:"uptime_ns"`
 	Clients int           `json:"clients"`
+
+	// These are empty unless it is in a cluster, or writes checkpoints.
+	Generation uint64 `json:"generation,omitempty"` // the last that it has heard of
+	Role       string `json:"role,omitempty"`       // "server", "spare", "joining" or "draining"
+	Steward    bool   `json:"steward,omitempty"`
+	Checkpoint string `json:"checkpoint,omitempty"` // the newest
+
+	Step uint64 `json:"step"` // the highest version of its blocks and tables
 
 	Parameters int   `json:"parameters"`
 	Blocks     int64 `json:"blocks"`

@@ -129,13 +129,16 @@ func (g *Gate[T]) Tree(p Partial, load T) *Tree[T] {
 }
 
 // Advance closes the open step.
-func (g *Gate[T]) Advance() {
+func (g *Gate[T]) Advance() { g.Restart(g.version + 1) }
+
+// Restart drops the partials that are held, and opens the given step.
+func (g *Gate[T]) Restart(version uint64) {
 	for _, h := range g.held {
 		g.release(h.Load)
 	}
 	g.held = slices.Delete(g.held, 0, len(g.held))
 	clear(g.tree.Leaves)
-	g.version++
+	g.version = version
 }
 
 // within returns the run of held partials that p contains.

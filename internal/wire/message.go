@@ -50,6 +50,13 @@ type Hello struct {
 	Rank    int           `json:"rank"`
 	MaxAge  uint64        `json:"max_age"`
 	Timeout time.Duration `json:"timeout"`
+	// Gone is from the last generation's Farewell. Those ranks count as left, unless they have joined.
+	Gone []int `json:"gone,omitempty"`
+}
+
+// A Farewell is the payload of a server's last Beat before a fence's verdict, if it has anything to say.
+type Farewell struct {
+	Gone []int `json:"gone"` // the ranks that have left the group, and closed
 }
 
 // BeatInterval returns how often each side of a session shows that it is alive.
@@ -158,6 +165,8 @@ type Standing struct {
 type Checkpoint struct {
 	ID   string          `json:"id"` // random
 	Meta json.RawMessage `json:"meta,omitempty"`
+	// Changes are each server's, just before. Requests that agree in these and in Meta share one checkpoint.
+	Changes []uint64 `json:"changes,omitempty"`
 }
 
 // Marshal encodes a message.
