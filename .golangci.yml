@@ -55,6 +55,7 @@ linters:
             - {pkg: github.com/gradmesh/gradmesh/internal/exchange, desc: go through package gradmesh}
             - {pkg: github.com/gradmesh/gradmesh/internal/remote, desc: go through package gradmesh}
             - {pkg: github.com/gradmesh/gradmesh/internal/hub, desc: go through package gradmesh}
+            - {pkg: github.com/gradmesh/gradmesh/internal/keeper, desc: go through package gradmesh}
         store-knows-no-layers-or-data:
           files:
             - "${base-path}/*.go"
@@ -71,6 +72,8 @@ linters:
             - "**/internal/remote/**"
             - "**/internal/wire/**"
             - "**/internal/hub/**"
+            - "**/internal/keeper/**"
+            - "**/internal/server/**"
             - "**/internal/status/**"
             - "**/pserver/**"
             - "**/internal/modelfile/**"

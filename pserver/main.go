@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -13,13 +12,12 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/gradmesh/gradmesh/internal/flags"
-	"github.com/gradmesh/gradmesh/internal/param"
+	"github.com/gradmesh/gradmesh/internal/server"
 )
 
 // Main makes this program `gradmesh pserver`, with its flags and exit statuses,
-// and with the rules that optim.Register has been given. It serves until the
-// process is interrupted or terminated, and does not return.
+// and with the rules that optim.Register has been given. It serves until its job
+// is over, or drains when the process is interrupted or terminated. It does not return.
 func Main() {
 	name := filepath.Base(os.Args[0])
 	status, err := command(name, os.Args[1:])
@@ -31,9 +29,9 @@ func Main() {
 
 func command(name string, args []string) (status int, err error) {
 	const done, failed, wrongCall = 0, 1, 2
-	var f flags.Server
+	var c server.Command
 	set := pflag.NewFlagSet(name, pflag.ContinueOnError)
-	f.AddTo(set)
+	c.AddTo(set)
 	threads := set.Int("threads", runtime.GOMAXPROCS(0), "use `N` threads; results do not depend on it")
 	switch err := set.Parse(args); {
 	case errors.Is(err, pflag.ErrHelp):
@@ -45,26 +43,14 @@ func command(name string, args []string) (status int, err error) {
 	case *threads < 1:
 		return wrongCall, fmt.Errorf("--threads must be 1 or more, not %d", *threads)
 	}
-	security, err := f.Load()
-	if err != nil {
-		return wrongCall, err
-	}
+	runtime.GOMAXPROCS(min(*threads, runtime.NumCPU()))
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	s, err := Listen(f.Address, Options{
-		Token: security.Token, TLS: security.TLS, Insecure: f.Insecure, MaxMemory: f.MaxMemory, Threads: *threads,
-		Logger: slog.New(slog.NewTextHandler(os.Stderr, nil)),
-	})
-	if errors.Is(err, param.ErrInvalid) {
+	context.AfterFunc(ctx, stop) // a second signal kills at once
+	err = c.Run(ctx, *threads, os.Stdin, os.Stdout, os.Stderr)
+	if _, wrong := errors.AsType[server.WrongCall](err); wrong {
 		return wrongCall, err
 	} else if err != nil {
-		return failed, err
-	}
-	runtime.GOMAXPROCS(min(*threads, runtime.NumCPU()))
-	fmt.Println("listening on", s.Addr())
-	<-ctx.Done()
-	stop() // a second signal kills at once
-	if err := s.Close(); err != nil {
 		return failed, err
 	}
 	return done, nil

@@ -2,24 +2,18 @@
 // the command `gradmesh pserver` runs, for programs that want one of their own.
 // Clients reach it through package gradmesh.
 //
-// A server keeps its parameters in memory and touches no file. Models are saved
-// and loaded through a client.
+// A server keeps its parameters in memory, and touches no file but its
+// checkpoints. Models are saved and loaded through a client.
 package pserver
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
-	"errors"
-	"fmt"
 	"log/slog"
-	"net"
-	"runtime"
-	"sync"
 	"time"
 
-	"github.com/gradmesh/gradmesh/internal/hub"
-	"github.com/gradmesh/gradmesh/internal/param"
+	"github.com/gradmesh/gradmesh/internal/plan"
+	"github.com/gradmesh/gradmesh/internal/server"
 	"github.com/gradmesh/gradmesh/internal/wire"
 )
 
@@ -40,7 +34,7 @@ type Options struct {
 	// Threads is the most threads that one update uses. The default is
 	// GOMAXPROCS. It never changes a result.
 	Threads int
-	// Logger hears of clients that join, leave or are refused. The default says nothing.
+	// Logger hears of clients, generations and checkpoints. The default says nothing.
 	Logger *slog.Logger
 
 	// Cluster, unless empty, is the job that the server joins, as etcd://host:port/job.
@@ -64,98 +58,48 @@ type Checkpoints struct {
 	Keep int
 	// From names the one to start from. The default is the newest, if there is any.
 	From string
-	// Every is the time between two, and EverySteps the steps. With neither, it is 10 minutes.
+	// Every is the time between two, and EverySteps the steps. With neither, it
+	// is 10 minutes. A negative Every leaves it to the clients to ask.
 	Every      time.Duration
 	EverySteps uint64
 }
 
-const (
-	defaultAddress = "127.0.0.1:3000"
-	maxThreads     = 4096
-	// maxConnections is four for each worker of the largest job. More wait to be accepted.
-	maxConnections = 4 * wire.MaxWorkers
-)
-
 // A Server serves from Listen until Close.
-type Server struct {
-	listener net.Listener
-	security wire.Security
-	logger   *slog.Logger
-	hub      *hub.Hub
+type Server struct{ server *server.Server }
 
-	ctx     context.Context // ends at Close
-	stop    context.CancelFunc
-	tasks   sync.WaitGroup
-	closing sync.Once
-}
-
-// Listen starts a server with no parameters. The empty address stands for
-// 127.0.0.1:3000, and port 0 for any free one.
+// Listen starts a server. The empty address stands for 127.0.0.1:3000, and port
+// 0 for any free one, which is the default in a cluster. It returns once the
+// server has joined its job. Clients wait for it to restore a checkpoint, and
+// Wait reports if it cannot.
 func Listen(address string, o Options) (*Server, error) {
-	o.Threads = cmp.Or(o.Threads, runtime.GOMAXPROCS(0))
-	switch {
-	case o.Threads < 1 || o.Threads > maxThreads:
-		return nil, fmt.Errorf("%w: threads is %d; want 1 to %d", param.ErrInvalid, o.Threads, maxThreads)
-	case o.MaxMemory < 0:
-		return nil, fmt.Errorf("%w: the most memory is %d bytes; want 0, for no limit, or more", param.ErrInvalid, o.MaxMemory)
+	c := o.Checkpoints
+	if c.Every == 0 && c.EverySteps == 0 {
+		c.Every = 10 * time.Minute
 	}
-	s := &Server{
-		security: wire.Security{Token: o.Token, TLS: o.TLS, Insecure: o.Insecure},
-		logger:   cmp.Or(o.Logger, slog.New(slog.DiscardHandler)),
-	}
-	var err error
-	if s.listener, err = wire.Listen(cmp.Or(address, defaultAddress), s.security); err != nil {
+	s, err := server.Listen(context.Background(), server.Options{
+		Address: address, Security: wire.Security{Token: o.Token, TLS: o.TLS, Insecure: o.Insecure},
+		MaxMemory: o.MaxMemory, Threads: o.Threads, Logger: o.Logger,
+		Cluster: o.Cluster, Advertise: o.Advertise, Lease: o.Lease, Spare: o.Spare,
+		Checkpoints: plan.Settings{Vault: c.Dir, Keep: c.Keep, From: c.From, Every: max(0, c.Every), EverySteps: c.EverySteps},
+	})
+	if err != nil {
 		return nil, err
 	}
-	s.hub = hub.New(hub.Options{Threads: o.Threads, MaxMemory: o.MaxMemory, Logger: s.logger})
-	s.ctx, s.stop = context.WithCancel(context.Background())
-	s.tasks.Go(s.accept)
-	return s, nil
+	return &Server{s}, nil
 }
 
 // Addr returns the address that the server listens on, as host:port.
-func (s *Server) Addr() string { return s.listener.Addr().String() }
+func (s *Server) Addr() string { return s.server.Addr() }
 
-// Close cuts every connection and frees the parameters. Closing again does nothing.
-func (s *Server) Close() (err error) {
-	s.closing.Do(func() {
-		s.stop()
-		s.hub.Stop()
-		err = s.listener.Close()
-		s.tasks.Wait()
-		s.hub.Close()
-	})
-	return err
-}
+// Drain closes the server and loses nothing: its shards move to other servers
+// or, if there are none, go into a checkpoint. If ctx ends first, the server goes
+// on trying. For one that writes no checkpoints it is Close.
+func (s *Server) Drain(ctx context.Context) error { return s.server.Drain(ctx) }
 
-func (s *Server) accept() {
-	seats := make(chan struct{}, maxConnections)
-	for {
-		conn, err := s.listener.Accept()
-		if errors.Is(err, net.ErrClosed) {
-			return
-		} else if err != nil {
-			// Most likely the process is out of file descriptors, until some client goes.
-			s.logger.Warn("cannot accept a connection", "error", err)
-			time.Sleep(250 * time.Millisecond)
-			continue
-		}
-		seats <- struct{}{}
-		s.tasks.Go(func() {
-			s.serve(conn)
-			<-seats
-		})
-	}
-}
+// Wait returns once the job is over, with its failure if it has one, or after
+// Drain or Close. The server must still be closed.
+func (s *Server) Wait() error { return s.server.Wait() }
 
-func (s *Server) serve(conn net.Conn) {
-	defer conn.Close()
-	defer context.AfterFunc(s.ctx, func() { _ = conn.Close() })()
-	admitted, err := wire.Accept(conn, s.security)
-	switch {
-	case err == nil:
-		s.hub.Serve(admitted)
-	case wire.IsVerdict(err):
-		s.logger.Warn("refused a connection", "from", conn.RemoteAddr(), "error", err)
-	}
-}
+// Close cuts every connection and frees the parameters, so its job goes back to
+// a checkpoint. Closing again does nothing.
+func (s *Server) Close() error { return s.server.Close() }

@@ -14,7 +14,7 @@ func parse(args string) (m Member, c Checkpoints, err error) {
 	flags.SetOutput(io.Discard)
 	m.AddTo(flags)
 	c.AddTo(flags)
-	new(Server).AddTo(flags)
+	new(Security).AddTo(flags)
 	err = flags.Parse(strings.Fields(args))
 	return m, c, err
 }

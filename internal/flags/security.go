@@ -1,3 +1,4 @@
+// Package flags is the parts of the command line that several commands share.
 package flags
 
 import (

@@ -13,12 +13,17 @@ import (
 // or load parameters. What that client creates is hidden from the others until
 // it releases its claim, and is dropped if it dies first.
 type claims struct {
-	holder      *session // nil while the right is free
-	ticket      uint64   // the holder's, or the last holder's
+	election
+	holder *session // nil while the right is free
+	queue  []claimant
+	notes  map[string]note // by task
+}
+
+// An election is as much of the claims as outlasts a generation.
+type election struct {
+	ticket      uint64 // the holder's, or the last holder's
 	abandoned   uint64
 	initialised bool
-	queue       []claimant
-	notes       map[string]note // by task
 }
 
 type note struct {
@@ -43,7 +48,9 @@ func (h *Hub) freeFor(r *request) bool { return h.holder == nil || h.holder == r
 func (h *Hub) whenUnclaimed(r *request, try func(free bool) bool) (ready bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if try(h.freeFor(r)) {
+	if r.Op == wire.OpClaim && h.postpone(r) {
+		return false
+	} else if try(h.freeFor(r)) {
 		return true
 	}
 	r.conn.park(r, h.now())
@@ -89,6 +96,8 @@ func (h *Hub) releaseClaim(r *request, m wire.Release) (ready bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	switch s := r.conn.session; {
+	case h.postpone(r):
+		return false
 	case m.Ticket == 0:
 		for _, c := range h.queue {
 			if c.conn.session == s && c.Op == wire.OpClaim {
@@ -97,6 +106,9 @@ func (h *Hub) releaseClaim(r *request, m wire.Release) (ready bool) {
 		}
 		h.abandon(s)
 	case h.holder == s && h.ticket == m.Ticket:
+		if m.Init && !h.initialised || h.hasCreated(m.Ticket) {
+			h.published.Add(1)
+		}
 		h.holder, h.initialised, s.published = nil, h.initialised || m.Init, m.Ticket
 		for task, n := range m.Notes {
 			// There is one task of saving, and each load but an empty one adds a parameter.
@@ -109,6 +121,15 @@ func (h *Hub) releaseClaim(r *request, m wire.Release) (ready bool) {
 		r.err = errSuperseded
 	}
 	return true
+}
+
+func (h *Hub) hasCreated(ticket uint64) bool {
+	for _, p := range h.byName {
+		if p.ticket == ticket {
+			return true
+		}
+	}
+	return false
 }
 
 // abandon drops a session's claim, if it holds it, with all that it has created.

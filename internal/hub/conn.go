@@ -1,6 +1,7 @@
 package hub
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -27,10 +28,12 @@ const (
 // never holds up the one who released it.
 type conn struct {
 	hub     *Hub
+	raw     net.Conn
 	wire    *wire.Conn
 	session *session
 	ctx     context.Context // ends with the connection
 	cut     context.CancelFunc
+	talk    context.Context // ends when no more requests are answered
 
 	partials []wire.Partial // the reader's
 
@@ -42,7 +45,8 @@ type conn struct {
 	wake     chan struct{}
 	beat     chan struct{}
 
-	waiting atomic.Int64 // requests that are parked or released
+	waiting    atomic.Int64 // requests that are parked or released
+	consulting atomic.Int64 // those of them that the keeper has
 	// What tells a silent client from one that the server keeps waiting.
 	working, answers, reading, writing atomic.Int64
 	silence                            atomic.Int64 // how long the client has shown no sign of life
@@ -102,19 +106,21 @@ var errBye = errors.New("goodbye")
 
 // Serve speaks with a client that has passed the handshake, until the
 // connection ends. It closes the connection.
-func (h *Hub) Serve(raw net.Conn) {
-	c := &conn{hub: h, wire: wire.NewConn(raw, &h.meter.traffic), wake: make(chan struct{}, 1), beat: make(chan struct{}, 1)}
-	c.ctx, c.cut = context.WithCancel(h.ctx)
+func (host *Host) Serve(raw net.Conn) {
+	c := &conn{raw: raw, wire: wire.NewConn(raw, &host.meter.traffic), wake: make(chan struct{}, 1), beat: make(chan struct{}, 1)}
+	c.ctx, c.cut = context.WithCancel(host.life)
 	defer c.cut()
 	context.AfterFunc(c.ctx, c.wire.Close)
 
-	err := c.greet()
+	err := c.greet(host)
 	if c.session != nil {
 		err = c.converse(err)
 	}
 	if wire.IsVerdict(err) {
-		h.options.Logger.Warn("refused a client", "from", raw.RemoteAddr(), "error", err)
-		h.meter.refused.Add(1)
+		if !errors.Is(err, wire.ErrFenced) && !errors.Is(err, wire.ErrFollow) {
+			host.options.Logger.Warn("refused a client", "from", raw.RemoteAddr(), "error", err)
+			host.meter.refused.Add(1)
+		}
 		_ = raw.SetDeadline(time.Now().Add(time.Second))
 		_ = c.send(wire.Header{Op: wire.Failed}, wire.EncodeError(err), true) // it may be gone
 	} else if !errors.Is(err, errBye) {
@@ -126,7 +132,7 @@ func (h *Hub) Serve(raw net.Conn) {
 }
 
 // greet reads the Hello, and gives the connection its session.
-func (c *conn) greet() error {
+func (c *conn) greet(host *Host) error {
 	defer time.AfterFunc(helloTimeout, c.cut).Stop()
 	var head wire.Header
 	if err := c.wire.Next(&head); err != nil {
@@ -142,6 +148,12 @@ func (c *conn) greet() error {
 		err = wire.Unmarshal(payload, &hello)
 	}
 	if err == nil {
+		err = checkHello(&hello)
+	}
+	if err == nil {
+		c.hub, err = host.hubFor(&hello)
+	}
+	if err == nil {
 		c.session, err = c.hub.attach(c, &hello)
 	}
 	if err == nil {
@@ -152,18 +164,34 @@ func (c *conn) greet() error {
 
 // converse serves the session unless err is set, and returns why it stopped.
 func (c *conn) converse(err error) error {
+	h := c.hub
+	defer h.tasks.Done()
+	defer context.AfterFunc(h.open, c.stopReading)()
 	// The connection before this one may still be at its last request.
 	c.session.use.Lock()
 	defer c.session.use.Unlock()
-	ctx, stop := context.WithCancel(c.ctx)
-	c.hub.tasks.Go(func() { c.sendReleased(ctx) })
-	c.hub.tasks.Go(c.watch)
+	var stop context.CancelFunc
+	c.talk, stop = context.WithCancel(c.ctx)
+	var sender sync.WaitGroup
+	h.tasks.Add(1)
+	sender.Go(func() {
+		defer h.tasks.Done()
+		c.sendReleased(c.talk)
+	})
+	h.tasks.Go(c.watch)
 	for err == nil {
 		err = c.next()
 	}
+	if !h.fenced.Load() || errors.Is(err, errBye) {
+		stop()
+		h.detach(c, wire.IsVerdict(err))
+		return err
+	}
+	// The verdict says that what has no answer has had no effect, so it must come last or not at all.
+	err = c.finishAnswers()
 	stop()
-	c.hub.detach(c, wire.IsVerdict(err))
-	return err
+	sender.Wait()
+	return cmp.Or(err, c.ctx.Err(), wire.ErrFenced)
 }
 
 // next does one request.
@@ -231,7 +259,7 @@ func (c *conn) doData(r *request, payload []byte) error {
 			ready = track.unit.pull(r, began)
 		}
 	default:
-		err = c.transfer(r, payload)
+		ready, err = c.transfer(r, payload)
 	}
 	c.working.Add(-1)
 	if err != nil || !ready || c.handOver(r) {

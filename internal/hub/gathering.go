@@ -100,6 +100,9 @@ func (g *gathering) merge(u *unit, settled step.Lanes) error {
 func (g *gathering) take(u *unit) error {
 	g.tree.Within(g.leaves, step.Lanes{End: step.MaxLanes})
 	defer u.hub.changes.Add(1)
+	if u.stake != nil && !u.stake.isPinned {
+		u.stake.hold.tally.Add(1)
+	}
 	return u.part.Take(&g.tree, g.mode, g.rate)
 }
 

@@ -78,7 +78,21 @@ func (h *Hub) join(s *session) error {
 	if old := s.group.members[s.Rank].Swap(s); old != nil && old.conn == nil {
 		h.end(old, lost)
 	}
+	h.noteGone(s.group, s.Gone)
 	return nil
+}
+
+// noteGone stands in for workers who left in an earlier generation.
+func (h *Hub) noteGone(g *group, ranks []int) {
+	noted := false
+	for _, rank := range ranks {
+		s := &session{Hello: wire.Hello{Name: "gone", Team: g.Team, Rank: rank}, group: g, ended: true}
+		s.state.Store(left)
+		noted = g.members[rank].CompareAndSwap(nil, s) || noted
+	}
+	if noted {
+		h.review(g)
+	}
 }
 
 // checkRoom reports why a session cannot take its rank. It can replace a worker

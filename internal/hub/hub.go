@@ -1,95 +1,73 @@
 // Package hub shares one store among clients: it keeps their sessions, applies
 // each push once, makes workers wait for each other, and bounds the memory that
-// all this takes. Package pserver gives it connections.
+// all this takes. Package keeper says when a generation starts and ends.
 //
 // Its locks, from the outside in: a session's use; then Hub.mu or a unit's mu,
-// never both; then a connection's mu.
+// never both; then a connection's mu or a hold's.
 package hub
 
 import (
 	"context"
-	"log/slog"
 	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
-
-	"github.com/gradmesh/gradmesh/internal/store"
-	"github.com/gradmesh/gradmesh/internal/tick"
 )
 
-// Options are a hub's settings.
-type Options struct {
-	Threads   int
-	MaxMemory int64 // of the parameters; 0 for no limit
-	Logger    *slog.Logger
+// A Generation is a server's part in one. The zero value is for a server that has none.
+type Generation struct {
+	Number          uint64
+	Server, Servers int
+	KeepUndo        bool
 }
 
-// A Hub is safe for concurrent use.
+// A Hub is the sessions and open steps of one generation.
 type Hub struct {
-	options Options
-	store   *store.Store
-	memory  memory
-	meter   meter
-	changes atomic.Uint64 // rises once a parameter has been added, removed, set or stepped
-	clock                 // all the hub's times are its
+	*Host
+	generation Generation
 
-	ctx   context.Context // ends at Close
-	stop  context.CancelFunc
-	tasks sync.WaitGroup
+	fenced    atomic.Bool     // set under mu; no push is taken in from then on
+	open      context.Context // ends at the fence
+	shut      context.CancelFunc
+	dismissed chan struct{}  // closed once no request waits for a unit any more
+	tasks     sync.WaitGroup // whatever may touch the parameters
 
 	mu              sync.Mutex
 	sessions        map[string]*session
 	departed        []*session // the latest, for the status
 	group           *group     // nil between jobs
 	server, servers int        // this server's place, as its clients list it
+	hold            *Hold      // while the parameters are held for a cut
+	postponed       []*request // until that ends
 	registry
 }
 
-// sweepInterval is how late a time-out may come. Sweeping more often slows
-// small requests down, by moving the threads that serve them to other cores.
-const sweepInterval = 200 * time.Millisecond
-
-// New returns a hub over an empty store.
-func New(o Options) *Hub {
+func (host *Host) newHub(g Generation, c *Contents) *Hub {
 	h := &Hub{
-		options: o, store: store.New(store.Options{Threads: o.Threads, MaxMemory: o.MaxMemory}),
+		Host: host, generation: g, server: g.Server, servers: g.Servers, dismissed: make(chan struct{}),
 		sessions: map[string]*session{}, registry: registry{byName: map[string]*parameter{}, byHandle: map[uint32]*parameter{}},
 	}
-	h.notes = map[string]note{}
-	// From the clock, so that a restarted server does not repeat a count.
-	h.changes.Store(uint64(time.Now().UnixNano()))
-	h.startClock()
-	h.memory.setLimits(o.MaxMemory)
-	h.ctx, h.stop = context.WithCancel(context.Background())
-	h.tasks.Go(func() { tick.Every(h.ctx, sweepInterval, h.sweep) })
+	h.open, h.shut = context.WithCancel(context.Background())
+	h.election, h.notes = c.election, map[string]note{}
+	for _, s := range c.shares {
+		h.add(h.newParameter(s))
+	}
 	return h
-}
-
-// Stop makes every call of Serve return.
-func (h *Hub) Stop() { h.stop() }
-
-// Close frees the store. Every call of Serve must have returned.
-func (h *Hub) Close() {
-	h.stop()
-	h.tasks.Wait()
-	for _, s := range h.sessions {
-		s.closeListing()
-	}
-	for _, p := range h.byName {
-		p.stored.Free()
-	}
 }
 
 // sweep ends the waits that have lasted too long.
 func (h *Hub) sweep() {
-	h.wind()
 	now := h.now()
 	h.mu.Lock()
+	if h.fenced.Load() {
+		h.mu.Unlock()
+		return
+	}
 	for _, s := range h.sessions {
 		if s.conn == nil && now-s.heardAt > s.Timeout {
 			h.end(s, lost)
+		} else if h.hold != nil {
+			s.activeAt.Store(int64(now)) // nobody is blamed for what the servers hold up
 		}
 	}
 	h.sweepClaims(now)

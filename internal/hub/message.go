@@ -1,6 +1,7 @@
 package hub
 
 import (
+	"context"
 	"fmt"
 
 	"github.com/gradmesh/gradmesh/internal/param"
@@ -19,7 +20,14 @@ func (c *conn) doMessage(r *request, payload []byte) error {
 	case r.Op == wire.OpStatus:
 		r.answer = wire.Marshal(h.report())
 		return c.reply(r)
+	case r.Op == wire.OpPlan:
+		return consult(r, payload, func(ctx context.Context, k Keeper, m wire.Await) (any, error) { return k.Standing(ctx, m) })
 	case s.Servers == 0:
+	case (r.Op == wire.OpCheckpoint || r.Op == wire.OpCheckpointed) && s.Server == 0:
+		whole := r.Op == wire.OpCheckpointed
+		return consult(r, payload, func(ctx context.Context, k Keeper, m wire.Checkpoint) (any, error) {
+			return nil, k.Checkpoint(ctx, s.Generation, m, whole)
+		})
 	case r.Op == wire.OpNames:
 		r.answer = wire.Marshal(h.names(s))
 		return c.reply(r)
@@ -55,6 +63,33 @@ func handle[M any](r *request, payload []byte, do func(*request, M) (ready bool)
 		return nil
 	}
 	return c.reply(r)
+}
+
+// mostConsulting is how many of a connection's requests may wait for the keeper.
+const mostConsulting = 64
+
+// consult has the keeper answer a request, in its own time.
+func consult[M any](r *request, payload []byte, ask func(context.Context, Keeper, M) (any, error)) error {
+	return handle(r, payload, func(r *request, m M) (ready bool) {
+		c, h := r.conn, r.conn.hub
+		if h.options.Keeper == nil {
+			r.err = errNoKeeper
+			return true
+		} else if c.consulting.Load() >= mostConsulting {
+			r.err = fmt.Errorf("%w: more than %d requests for checkpoints or generations wait", param.ErrLimit, mostConsulting)
+			return true
+		}
+		c.consulting.Add(1)
+		c.waiting.Add(1)
+		h.tasks.Go(func() {
+			defer c.consulting.Add(-1)
+			answer, err := ask(c.talk, h.options.Keeper, m)
+			if r.answer, r.err = wire.Marshal(answer), err; c.talk.Err() == nil {
+				c.queue(r)
+			}
+		})
+		return false
+	})
 }
 
 func (c *conn) pulse(r *request, payload []byte) error {

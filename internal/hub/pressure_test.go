@@ -53,7 +53,7 @@ func serve(t *testing.T, maxMemory int64) (*Hub, string) {
 		tasks.Wait()
 		h.Close()
 	})
-	return h, l.Addr().String()
+	return h.current.Load(), l.Addr().String()
 }
 
 func until(t *testing.T, what string, done func() bool) {

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/gradmesh/gradmesh/internal/param"
-	"github.com/gradmesh/gradmesh/internal/store"
 	"github.com/gradmesh/gradmesh/internal/wire"
 )
 
@@ -17,12 +16,10 @@ type registry struct {
 	claims
 }
 
-// A parameter is a server's share of one.
+// A parameter is a share that is being served.
 type parameter struct {
+	share
 	handle uint32
-	ticket uint64 // under which it was created
-	stored *store.Param
-	record param.Record
 	units  map[uint32]*unit // by block; a table has block 0
 }
 
@@ -79,66 +76,85 @@ func (h *Hub) create(r *request, m wire.Create) (ready bool) {
 		return true
 	}
 	// An earlier ticket's parameter goes first, to make room.
-	if settled, old := h.place(r, &m, nil); settled {
+	outcome, unwanted := h.place(r, &m, nil)
+	if unwanted != nil {
+		unwanted.free()
+	}
+	if outcome != vacant {
+		return outcome == answered
+	}
+	stored, err := h.store.Build(m.Record, new(param.ShareOf(r.conn.session.Server, r.conn.session.Servers)))
+	if r.err = err; err != nil {
 		return true
-	} else if old != nil {
-		old.free()
 	}
-	p, err := h.build(&m, param.ShareOf(r.conn.session.Server, r.conn.session.Servers))
-	if r.err = err; err == nil {
-		if _, unwanted := h.place(r, &m, p); unwanted != nil {
-			unwanted.free()
-		}
+	if outcome, unwanted = h.place(r, &m, h.newParameter(share{stored, m.Record, m.Ticket})); unwanted != nil {
+		unwanted.free()
 	}
-	return true
+	return outcome == answered
 }
 
-// place gives a Create's name to p, or frees the name if p is nil. It reports
-// whether the request has its answer, and returns what is to be freed.
-func (h *Hub) place(r *request, m *wire.Create, p *parameter) (settled bool, unwanted *parameter) {
+// A placing is how far a Create has come.
+type placing int
+
+const (
+	vacant placing = iota
+	answered
+	putOff
+)
+
+// place gives a Create's name to p, or frees the name if p is nil. It returns what is to be freed.
+func (h *Hub) place(r *request, m *wire.Create, p *parameter) (_ placing, unwanted *parameter) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	old := h.byName[m.Record.Name]
 	switch {
+	case h.postpone(r):
+		return putOff, p
 	case old != nil && old.ticket > m.Ticket || h.server == 0 && (h.holder != r.conn.session || h.ticket != m.Ticket):
 		r.err = errSuperseded
-		return true, p
+		return answered, p
 	case old != nil && old.ticket == m.Ticket: // this request has come before
 		r.answer = old.found()
-		return true, p
+		return answered, p
 	case old != nil && h.server == 0:
 		r.err = fmt.Errorf("%w: it exists already", param.ErrConflict)
-		return true, p
+		return answered, p
 	case old != nil:
 		h.remove(old)
 	}
-	if p != nil {
-		h.changes.Add(1)
-		h.lastHandle++
-		p.handle, h.byName[m.Record.Name], h.byHandle[h.lastHandle] = h.lastHandle, p, p
-		r.answer = p.found()
+	if p == nil {
+		return vacant, old
 	}
-	return p != nil, old
+	h.changes.Add(1)
+	h.add(p)
+	r.answer = p.found()
+	return answered, old
 }
 
-func (h *Hub) build(m *wire.Create, share param.Share) (*parameter, error) {
-	stored, err := h.store.Build(m.Record, &share)
-	if err != nil {
-		return nil, err
+func (h *Hub) newParameter(s share) *parameter {
+	if h.generation.KeepUndo {
+		s.stored.KeepUndo()
 	}
-	p, spec := &parameter{ticket: m.Ticket, stored: stored, record: m.Record, units: map[uint32]*unit{}}, &m.Record.Spec
-	if spec.Kind == param.Table {
-		p.units[0] = &unit{hub: h, part: stored.Part(0), rowBytes: spec.Dim() * spec.Type.Size()}
-		return p, nil
+	p, spec := &parameter{share: s, units: map[uint32]*unit{}}, s.stored.Spec()
+	var cut param.Cut
+	if spec.Kind != param.Table {
+		cut = spec.Cut()
 	}
-	cut := spec.Cut()
-	for block := range cut.Blocks() {
-		if part := stored.Part(block); part != nil {
+	for block, part := range s.parts() {
+		u := &unit{hub: h, part: part, tracks: map[*session]*track{}}
+		if p.units[uint32(block)] = u; spec.Kind == param.Table {
+			u.rowBytes = spec.Dim() * spec.Type.Size()
+		} else {
 			from, to := cut.Span(block)
-			p.units[uint32(block)] = &unit{hub: h, part: part, blockBytes: (to - from) * spec.Type.Size()}
+			u.blockBytes = (to - from) * spec.Type.Size()
 		}
 	}
-	return p, nil
+	return p
+}
+
+func (h *Hub) add(p *parameter) {
+	h.lastHandle++
+	p.handle, h.byName[p.record.Name], h.byHandle[h.lastHandle] = h.lastHandle, p, p
 }
 
 func (h *Hub) remove(p *parameter) {
@@ -158,8 +174,12 @@ func (h *Hub) removeAll(m wire.Drop) (removed []*parameter) {
 	return removed
 }
 
-func (h *Hub) drop(_ *request, m wire.Drop) (ready bool) {
+func (h *Hub) drop(r *request, m wire.Drop) (ready bool) {
 	h.mu.Lock()
+	if h.postpone(r) {
+		h.mu.Unlock()
+		return false
+	}
 	removed := h.removeAll(m)
 	h.mu.Unlock()
 	for _, p := range removed {

@@ -61,6 +61,7 @@ type track struct {
 	session *session
 
 	seq     uint64 // the last push that was taken in
+	sets    uint64 // how many of those were Sets
 	pending bool   // its step is still open
 	err     error  // else its outcome
 
@@ -79,24 +80,24 @@ func (s *session) String() string {
 func checkHello(m *wire.Hello) error {
 	t := m.Team
 	switch {
-	case m.Session == "" || len(m.Session) > 64 || m.Timeout <= 0,
+	case m.Session == "" || len(m.Session) > 64 || len(m.Client) > 64 || m.Timeout <= 0,
 		m.Servers < 0 || m.Servers > wire.MaxServers || m.Server < 0 || m.Server >= max(1, m.Servers),
 		t.Workers < 1 || t.Workers > wire.MaxWorkers || m.Rank < 0 || m.Rank >= t.Workers || t.Workers > 1 && m.Servers == 0,
 		t.Lanes < 1 || t.Lanes > step.MaxLanes || t.Lanes&(t.Lanes-1) != 0,
-		t.Staleness < wire.Async || t.Staleness == wire.Sync && t.Lanes < t.Workers:
+		t.Staleness < wire.Async || t.Staleness == wire.Sync && t.Lanes < t.Workers,
+		slices.ContainsFunc(m.Gone, func(rank int) bool { return rank < 0 || rank >= t.Workers }):
 		return fmt.Errorf("%w: a hello of rank %d among %v, to server %d of %d", param.ErrInvalid, m.Rank, t, m.Server, m.Servers)
 	}
 	return nil
 }
 
-// attach makes c the connection of the session that a Hello names.
+// attach makes c the connection of the session that a Hello names, and one of the hub's tasks.
 func (h *Hub) attach(c *conn, hello *wire.Hello) (s *session, err error) {
-	if err := checkHello(hello); err != nil {
-		return nil, err
-	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	switch s = h.sessions[hello.Session]; {
+	case h.fenced.Load():
+		return nil, errOver(hello.Generation)
 	case s == nil && hello.Resume:
 		return nil, fmt.Errorf("%w: it does not know this client: it has been restarted, or the two were out of touch for %v",
 			param.ErrUnavailable, hello.Timeout)
@@ -108,6 +109,7 @@ func (h *Hub) attach(c *conn, hello *wire.Hello) (s *session, err error) {
 		s.conn.cut()
 	}
 	s.conn = c
+	h.tasks.Add(1)
 	return s, nil
 }
 
@@ -116,7 +118,7 @@ func (h *Hub) admit(hello *wire.Hello) (*session, error) {
 	s.Name = wire.Printable(s.Name, 100)
 	s.activeAt.Store(int64(h.now()))
 	if s.Servers > 0 {
-		if (s.Server != h.server || s.Servers != h.servers) && (len(h.byName) > 0 || h.clients() > 0) {
+		if (s.Server != h.server || s.Servers != h.servers) && (h.generation.Number > 0 || len(h.byName) > 0 || len(h.sessions) > 0) {
 			return nil, fmt.Errorf("%w: it is server %d of %d, but this client lists it as %d of %d; every client must list the same servers in the same order",
 				param.ErrConflict, h.server+1, h.servers, s.Server+1, s.Servers)
 		}
@@ -128,16 +130,6 @@ func (h *Hub) admit(hello *wire.Hello) (*session, error) {
 	}
 	h.sessions[s.Session] = s
 	return s, nil
-}
-
-// clients counts the sessions that do more than watch.
-func (h *Hub) clients() (n int) {
-	for _, s := range h.sessions {
-		if s.Servers > 0 {
-			n++
-		}
-	}
-	return n
 }
 
 // detach notes that a connection has ended. Its session waits for another,
@@ -169,9 +161,19 @@ func (h *Hub) end(s *session, how int32) {
 		h.departed = append(h.departed, s)
 		h.departed = slices.Delete(h.departed, 0, max(0, len(h.departed)-max(mostDeparted, s.Team.Workers)))
 	}
+	h.forget(s)
+}
+
+// forget frees what an ended session has left.
+func (h *Hub) forget(s *session) {
 	h.tasks.Go(func() {
 		s.use.Lock()
 		defer s.use.Unlock()
+		for _, t := range s.tracks {
+			t.unit.mu.Lock()
+			delete(t.unit.tracks, s)
+			t.unit.mu.Unlock()
+		}
 		h.meter.remembered.Add(-int64(len(s.tracks)))
 		s.tracks = nil
 		s.closeListing()
@@ -195,7 +197,10 @@ func (h *Hub) trackOf(s *session, handle, block uint32) (*track, error) {
 	if p.units[block] == nil {
 		return nil, fmt.Errorf("%w: this server does not hold block %d", param.ErrNotFound, block)
 	}
-	s.tracks[key] = &track{unit: p.units[block], session: s}
+	t := &track{unit: p.units[block], session: s}
+	t.unit.mu.Lock()
+	s.tracks[key], t.unit.tracks[s] = t, t
+	t.unit.mu.Unlock()
 	h.meter.remembered.Add(1)
-	return s.tracks[key], nil
+	return t, nil
 }

@@ -53,25 +53,30 @@ func (m *meter) anyParked() bool {
 	return m.parked > 0
 }
 
-func (h *Hub) report() status.Report {
-	m, now := &h.meter, h.now()
+func (host *Host) report() status.Report {
+	m, now := &host.meter, host.now()
 	server := status.Server{
-		Uptime: now, MaxMemory: h.options.MaxMemory,
-		Buffered: h.memory.total.Load(), PeakBuffered: h.memory.peak.Load(), Remembered: m.remembered.Load(),
+		Uptime: now, Step: host.Step(), MaxMemory: host.options.MaxMemory,
+		Buffered: host.memory.total.Load(), PeakBuffered: host.memory.peak.Load(), Remembered: m.remembered.Load(),
 		Received: m.traffic.Received.Load(), Sent: m.traffic.Sent.Load(), Pushes: m.pushes.Load(), Pulls: m.pulls.Load(),
 		Duplicates: m.duplicates.Load(), Dropped: m.dropped.Load(), Deferred: m.deferred.Load(), Refused: m.refused.Load(),
 		MaxLead:     uint64(m.maxLead.Load()),
 		Aggregation: time.Duration(m.aggregation.Load()), Pull: time.Duration(m.pull.Load()), Waiting: m.park(0, now),
 	}
-	server.Memory, server.Rows, server.Blocks = h.store.Usage()
+	server.Memory, server.Rows, server.Blocks = host.store.Usage()
+	if keeper := host.options.Keeper; keeper != nil {
+		keeper.Describe(&server)
+	}
+	h := host.current.Load()
+	if h == nil {
+		return status.Report{Servers: []status.Server{server}}
+	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	server.Clients, server.Parameters = h.clients(), len(h.byName)
+	server.Clients, server.Parameters = len(h.sessions), len(h.byName)
 	var workers []status.Worker
 	for _, s := range slices.AppendSeq(slices.Clone(h.departed), maps.Values(h.sessions)) {
-		if s.Servers > 0 {
-			workers = append(workers, s.describe())
-		}
+		workers = append(workers, s.describe())
 	}
 	return status.Report{Servers: []status.Server{server}, Workers: workers}
 }

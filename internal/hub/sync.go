@@ -41,8 +41,9 @@ func (u *unit) closeIfComplete(st *steps) {
 // endStep gives the open step its outcome, and opens the next.
 func (u *unit) endStep(st *steps, err error) {
 	if err != nil {
-		st.failure = err
-		u.hub.meter.refused.Add(int64(len(st.inStep)))
+		if st.failure = err; !u.hub.fenced.Load() {
+			u.hub.meter.refused.Add(int64(len(st.inStep)))
+		}
 	}
 	for _, t := range st.inStep {
 		t.pending, t.err = false, err

@@ -12,22 +12,21 @@ const listedIDs = 1 << 15
 
 // transfer does a request of a client that saves or loads a model. An error is
 // a breach of the protocol.
-func (c *conn) transfer(r *request, payload []byte) error {
+func (c *conn) transfer(r *request, payload []byte) (ready bool, err error) {
 	switch r.Op {
 	case wire.ListIDs:
 		r.err = c.listIDs(r)
-		return nil
+		return true, nil
 	case wire.Settle:
 		r.err = r.track.unit.part.Settle()
-		return nil
+		return true, nil
 	}
 	block, lengths, err := wire.ParseBlock(r.Op, payload)
 	if err != nil {
-		return err
+		return false, err
 	}
 	if r.Op == wire.Write {
-		r.err = r.track.unit.part.Write(&block)
-		return nil
+		return c.hub.write(r, &block), nil
 	}
 	total := 0
 	for _, n := range lengths {
@@ -39,7 +38,17 @@ func (c *conn) transfer(r *request, payload []byte) error {
 		}
 		r.err = r.track.unit.part.Read(&block)
 	}
-	return nil
+	return true, nil
+}
+
+func (h *Hub) write(r *request, block *param.Block) (ready bool) {
+	h.mu.Lock()
+	postponed := h.postpone(r)
+	if h.mu.Unlock(); !postponed {
+		r.err = r.track.unit.part.Write(block)
+		h.changes.Add(1)
+	}
+	return !postponed
 }
 
 // listIDs answers with the number of a table's rows and some of their ids. The

@@ -24,6 +24,8 @@ type unit struct {
 	alone   gathering // for a push that is a step by itself
 	steps   *steps    // of the latest group to use the unit, if its workers wait for each other
 	waiters []*request
+	tracks  map[*session]*track
+	stake   *stake // while it is held for a checkpoint
 }
 
 // steps is how far a group has come with a unit.
@@ -69,7 +71,7 @@ func (u *unit) regroup(g *group) {
 		return
 	}
 	st.noteLeavers()
-	u.closeIfComplete(st)
+	u.advance()
 	if g.over.Load() {
 		u.endStep(st, fmt.Errorf("%w: the other workers are gone", param.ErrUnavailable))
 		u.steps = nil
@@ -95,19 +97,28 @@ func (u *unit) push(r *request, payload []byte, now time.Duration) (ready bool, 
 	switch st := u.stepsFor(r); {
 	case r.Seq == t.seq && t.seq > 0:
 		meter.duplicates.Add(1)
+	case u.hub.fenced.Load():
 	case r.Seq != t.seq+1 || t.pending:
 		return false, fmt.Errorf("%w: push %d came after push %d", param.ErrProtocol, r.Seq, t.seq)
+	case u.putsOff(r):
+		r.again = true
 	case st != nil && !u.admits(st, t.session.Rank, len(payload), r.err != nil):
 		r.again = true
 		meter.deferred.Add(1)
 	default:
 		began := u.hub.now()
-		t.seq, t.err = r.Seq, r.err
+		if t.seq, t.err = r.Seq, r.err; r.Mode == param.Set {
+			t.sets++
+		}
 		t.session.pushed.Store(true)
 		if st != nil && st.group.Staleness == wire.Sync {
 			u.contribute(st, r)
 		} else {
 			u.applyAlone(st, r)
+		}
+		if u.stake != nil {
+			u.stake.hold.progress.Add(1)
+			u.advance()
 		}
 		now = u.hub.now()
 		meter.pushes.Add(1)
@@ -202,6 +213,12 @@ func (st *steps) horizon() horizon {
 // conclude reports whether a request need wait no longer, and if so gives it its outcome.
 func (u *unit) conclude(r *request, h horizon) bool {
 	t, rank := r.track, r.track.session.Rank
+	if u.hub.fenced.Load() {
+		if r.again, r.err = false, t.err; r.Op != wire.Push || t.seq != r.Seq || t.pending {
+			r.err = wire.ErrFenced
+		}
+		return true
+	}
 	st := u.steps
 	if st != nil && (st.group != t.session.group || r.Mode == param.Set) {
 		st = nil
@@ -209,7 +226,7 @@ func (u *unit) conclude(r *request, h horizon) bool {
 	bounded := st != nil && st.group.Staleness != wire.Sync
 	ahead := bounded && !st.withinBound(rank, h.slowest)
 	if r.Op == wire.Push && r.again {
-		return !ahead && (st == nil || bounded || st.clocks.Late(rank) || h.firstMissing >= rank)
+		return !ahead && !u.putsOff(r) && (st == nil || bounded || st.clocks.Late(rank) || h.firstMissing >= rank)
 	}
 	if t.seq < r.Seq || t.pending {
 		return false
@@ -252,7 +269,7 @@ func (u *unit) expire(now time.Duration) {
 	for _, r := range u.waiters {
 		st, t := u.steps, r.track
 		s := t.session
-		if st == nil || st.group != s.group || now-r.waitingSince <= s.Timeout && !st.group.anyLost.Load() {
+		if st == nil || st.group != s.group || r.Mode == param.Set || now-r.waitingSince <= s.Timeout && !st.group.anyLost.Load() {
 			continue
 		}
 		err := st.group.blame(u.awaitedBy(st, s.Rank), r.waitingSince, s.Timeout, now)

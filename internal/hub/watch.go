@@ -20,7 +20,7 @@ const (
 func (c *conn) watch() {
 	began := lull{since: c.hub.now()}
 	all, in, out := began, began, began
-	tick.Every(c.ctx, wire.BeatInterval(c.session.Timeout), func() {
+	tick.Every(c.talk, wire.BeatInterval(c.session.Timeout), func() {
 		select {
 		case c.beat <- struct{}{}:
 		default:
