@@ -75,6 +75,30 @@ func TestAStreamCanStartAtAnyBatch(t *testing.T) {
 	})
 }
 
+func TestAStreamCanGoBackTwoBatches(t *testing.T) {
+	rapid.Check(t, func(r *rapid.T) {
+		s := drawSample(t, r)
+		stream, labels := s.Train(t.Context(), s.epoch, s.batch), map[int][]float32{}
+		defer stream.Close()
+		for at, furthest := 0, 0; at < min(len(s.want), 20); {
+			b, err := stream.Next()
+			if check(t, err); labels[at] == nil {
+				labels[at] = slices.Clone(b.Labels)
+			}
+			if !slices.Equal(b.Columns[0].IDs, s.want[at]) || !slices.Equal(b.Labels, labels[at]) || stream.Records() != int64(len(slices.Concat(s.want[:at+1]...))) {
+				r.Fatalf("batch %d has %v with labels %v", at, b.Columns[0].IDs, b.Labels)
+			}
+			b.Labels[0], at, furthest = -1, at+1, max(furthest, at+1)
+			back := rapid.SampledFrom([]int{0, 0, 0, 1, 2, 3}).Draw(r, "back")
+			if went := stream.Back(int64(back)); went != (at-back >= max(0, furthest-2)) {
+				r.Fatalf("going back %d from %d, after %d: %v", back, at, furthest, went)
+			} else if went {
+				at -= back
+			}
+		}
+	})
+}
+
 func TestLocateNamesTheLinesOfABatch(t *testing.T) {
 	item := regexp.MustCompile(`^(?:(\S+) lines? )?(\d+)(?: to (\d+))?$`)
 	rapid.Check(t, func(r *rapid.T) {

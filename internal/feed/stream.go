@@ -3,17 +3,24 @@ package feed
 import (
 	"context"
 	"io"
+	"slices"
 
 	"github.com/gradmesh/gradmesh/internal/feature"
 )
 
-// batchesAhead are made before they are asked for.
-const batchesAhead = 4
+const (
+	batchesAhead = 4 // are made before they are asked for
+	// batchesKept can be had again. When a worker dies, the others may have taken
+	// a step that is then undone, and have read the batch after that.
+	batchesKept = 2
+	streamItems = batchesAhead + batchesKept - 1
+)
 
 // Stream gives batches that other goroutines make ahead of time. One goroutine may use it.
 type Stream struct {
 	ready, free chan *item
 	current     *item
+	past, again []*item // that Next has returned, and that Back has taken from those
 	cancel      context.CancelFunc
 	keptNames   []string
 	records     int64
@@ -29,7 +36,8 @@ type item struct {
 	batch   feature.Batch
 	bad     []bool
 	kept    [][]string
-	records int64 // up to its end
+	records int64     // up to its end
+	labels  []float32 // as they were before the caller had them
 }
 
 // batcher gathers records into the batches of a Stream.
@@ -50,8 +58,8 @@ func newStream(ctx context.Context, e *feature.Encoder, size int, produce func(c
 		panic("feed: a batch needs at least one example")
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	s := &Stream{ready: make(chan *item, batchesAhead), free: make(chan *item, batchesAhead), cancel: cancel}
-	for range batchesAhead {
+	s := &Stream{ready: make(chan *item, streamItems), free: make(chan *item, streamItems), cancel: cancel}
+	for range streamItems {
 		s.free <- &item{}
 	}
 	go func() {
@@ -110,7 +118,7 @@ func (b *batcher) send() error {
 func (b *batcher) pass() {
 	whole := &b.item.batch
 	b.records += int64(whole.Before + whole.N + whole.After)
-	b.item.records = b.records
+	b.item.records, b.item.labels = b.records, append(b.item.labels[:0], whole.Labels...)
 	b.stream.ready <- b.item
 }
 
@@ -156,18 +164,34 @@ func (b *batcher) addParts(left int64, part func(n int) (first, end int)) func(r
 	}
 }
 
-// Next returns the next batch, which is valid until the next call, or io.EOF.
-// Every batch but the last is full, or overfull to hold whole groups.
+// Next returns the next batch, or io.EOF. It is valid until the next call, and only its labels
+// may be changed. Every batch but the last is full, or overfull to hold whole groups.
 func (s *Stream) Next() (*feature.Batch, error) {
-	if s.current != nil {
-		s.free <- s.current
+	if len(s.past) == batchesKept {
+		s.free <- s.past[0]
+		s.past = slices.Delete(s.past, 0, 1)
 	}
-	if s.current = <-s.ready; s.current == nil {
+	if n := len(s.again); n > 0 {
+		s.current, s.again = s.again[n-1], s.again[:n-1]
+		copy(s.current.batch.Labels, s.current.labels)
+	} else if s.current = <-s.ready; s.current == nil {
 		s.records = max(s.records, s.total)
 		return nil, s.err
 	}
-	s.records = s.current.records
+	s.past, s.records = append(s.past, s.current), s.current.records
 	return &s.current.batch, nil
+}
+
+// Back has Next return its last n batches again, if the stream still has them.
+func (s *Stream) Back(n int64) bool {
+	if n > int64(len(s.past)) {
+		return false
+	}
+	for range n {
+		last := len(s.past) - 1
+		s.past, s.again = s.past[:last], append(s.again, s.past[last])
+	}
+	return true
 }
 
 // Records returns how many records the epoch has up to the end of the batch that Next
