@@ -55,7 +55,7 @@ func Write(ctx context.Context, v vault.Vault, name string, share param.Share, s
 	w.describe(share, sources)
 	files := w.report.files(w.report.Parameters)
 	group, groupCtx := errgroup.WithContext(ctx)
-	group.SetLimit(cap(w.turns) + committing)
+	group.SetLimit(atOnce(v, files, cap(w.turns)))
 	for _, f := range files {
 		group.Go(func() error { return w.write(groupCtx, f) })
 	}
@@ -68,6 +68,19 @@ func Write(ctx context.Context, v vault.Vault, name string, share param.Share, s
 		return nil, err
 	}
 	return json.Marshal(&w.report)
+}
+
+// atOnce returns how many files may be open. A bucket holds some parts of each in
+// memory, and sends them side by side, so there a few large files are enough.
+func atOnce(v vault.Vault, files []*file, threads int) int {
+	isLarge := func(f *file) bool {
+		_, size := f.layout.Header()
+		return size > 2<<20
+	}
+	if vault.IsURL(v.String()) && slices.ContainsFunc(files, isLarge) {
+		return 2
+	}
+	return threads + committing
 }
 
 type writer struct {
