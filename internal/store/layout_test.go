@@ -2,7 +2,6 @@ package store
 
 import (
 	"encoding/json"
-	"fmt"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -17,6 +16,10 @@ import (
 
 // someIDs is how many ids the steps of a deployment draw from.
 const someIDs = 300
+
+const checkpointName = "c"
+
+var kindsApart = 1
 
 // everyKind has each rule in a tensor and in each kind of table, and each type.
 func everyKind() (specs []param.Spec) {
@@ -39,10 +42,11 @@ func everyKind() (specs []param.Spec) {
 	for _, typ := range []param.Type{param.Int32, param.Uint32, param.Int64, param.Uint64} {
 		specs = append(specs, tensorSpec(typ, optim.Config{Rule: optim.Add}, 5))
 	}
-	for i := range specs {
-		specs[i].Name = fmt.Sprint("p/", i)
+	var chosen []param.Spec
+	for some := range slices.Chunk(specs, kindsApart) {
+		chosen = append(chosen, some[0])
 	}
-	return specs
+	return chosen
 }
 
 // A deployment is one parameter on some servers, or with none in an embedded store.
@@ -68,8 +72,8 @@ func deploy(t *testing.T, spec param.Spec, servers int) *deployment {
 	return d
 }
 
-func restore(t *testing.T, v vault.Vault, name string, servers int) *deployment {
-	m, err := checkpoint.Read(t.Context(), v, name)
+func restore(t *testing.T, v vault.Vault, servers int) *deployment {
+	m, err := checkpoint.Read(t.Context(), v, checkpointName)
 	check(t, err)
 	d := &deployment{T: t, shares: sharesOf(servers)}
 	for _, share := range d.shares {
@@ -212,7 +216,7 @@ func (d *deployment) pin() [][]*Pin {
 }
 
 // write makes a whole checkpoint of the pins, and releases them.
-func (d *deployment) write(v vault.Vault, name string, pins [][]*Pin) error {
+func (d *deployment) write(v vault.Vault, pins [][]*Pin) error {
 	defer func() {
 		for _, pin := range slices.Concat(pins...) {
 			pin.Release()
@@ -220,12 +224,12 @@ func (d *deployment) write(v vault.Vault, name string, pins [][]*Pin) error {
 	}()
 	var written []json.RawMessage
 	for server, p := range d.params {
-		w, err := checkpoint.Write(d.Context(), v, name, d.share(server), []checkpoint.Source{p.Pinned(pins[server])}, 2)
+		w, err := checkpoint.Write(d.Context(), v, checkpointName, d.share(server), []checkpoint.Source{p.Pinned(pins[server])}, 2)
 		if err != nil {
 			return err
 		}
 		written = append(written, w)
 	}
-	_, err := checkpoint.Commit(d.Context(), v, name, checkpoint.Header{}, written)
+	_, err := checkpoint.Commit(d.Context(), v, checkpointName, checkpoint.Header{}, written)
 	return err
 }

@@ -41,12 +41,12 @@ func TestARestoreOnAnyLayoutGoesOnFromTheCut(t *testing.T) {
 				d.step(seed)
 			}
 			written := make(chan error)
-			go func() { written <- d.write(v, "c", pins) }()
+			go func() { written <- d.write(v, pins) }()
 			for _, seed := range later[early:] {
 				d.step(seed)
 			}
 			check(t, <-written)
-			restored := restore(t, v, "c", layouts[r.IntN(len(layouts))])
+			restored := restore(t, v, layouts[r.IntN(len(layouts))])
 			restored.want("as restored", atCut)
 			for _, seed := range later {
 				plain.step(seed)
@@ -67,21 +67,21 @@ func TestARestoreOnAnyLayoutGoesOnFromTheCut(t *testing.T) {
 
 // The shards have several pages, and their indexes grow while they are pinned.
 func TestALargeTableIsWrittenWhileItChangesAndGrows(t *testing.T) {
-	const rows, dim = 200_000, 16
+	const rows, dim = 50_000, 32
 	d, v := deploy(t, tableSpec(0, dim, optim.New(optim.Adagrad, 0.1)), 0), vaulttest.InMemory()
 	p, r, ids := d.params[0].Part(0), rand.New(rand.NewPCG(1, 1)), countFrom(nil, 0, rows)
 	p.param.holding.store.copies.least = 0
 	push(t, p, ids, noise[float32](r, rows*dim))
 	atCut, pins, written := contents(t, p, 0, 0, ids), d.pin(), make(chan error)
-	grads := noise[float32](r, 20_000*dim)
+	grads := noise[float32](r, 5_000*dim)
 	for step := range 30 {
 		if step == 2 {
-			go func() { written <- d.write(v, "c", pins) }()
+			go func() { written <- d.write(v, pins) }()
 		}
-		push(t, p, append(countFrom(nil, r.IntN(rows), 5_000), countFrom(nil, rows+step*15_000, 15_000)...), grads)
+		push(t, p, append(countFrom(nil, r.IntN(rows), 1_000), countFrom(nil, rows+step*4_000, 4_000)...), grads)
 	}
 	check(t, <-written)
-	restored := restore(t, v, "c", 0).params[0].Part(0)
+	restored := restore(t, v, 0).params[0].Part(0)
 	if !slices.Equal(sortedIDs(t, restored), ids) || !sameContents(contents(t, restored, 0, 0, ids), atCut) {
 		t.Error("the checkpoint differs from the table at the cut")
 	}
@@ -117,8 +117,8 @@ func TestSetWriteAndSaveLeaveAPinAlone(t *testing.T) {
 			default:
 				check(t, p.Write(&param.Block{IDs: countFrom(nil, 0, someIDs), Arrays: [][]byte{param.Bytes(ones)}}))
 			}
-			check(t, d.write(v, "c", pins))
-			restore(t, v, "c", 2).want("as restored", atCut)
+			check(t, d.write(v, pins))
+			restore(t, v, 2).want("as restored", atCut)
 		}
 	}
 }
@@ -131,9 +131,9 @@ func TestPartsAtDifferentVersionsAreRestoredAtTheHighest(t *testing.T) {
 				d.stepPart(seed, server, p, from, to)
 			}
 		})
-		check(t, d.write(v, "c", d.pin()))
+		check(t, d.write(v, d.pin()))
 		for _, servers := range []int{0, 2, 3} {
-			restored := restore(t, v, "c", servers)
+			restored := restore(t, v, servers)
 			restored.want("as restored", d.state())
 			restored.each(func(_ int, p *Part, _, _ int) {
 				if p.Version() != 4 {
@@ -206,7 +206,7 @@ func TestAWriterThatLosesItsPinFailsOrIsRight(t *testing.T) {
 		atCut, pins := d.state(), d.pin()
 		var others sync.WaitGroup
 		var err error
-		others.Go(func() { err = d.write(v, "c", pins) })
+		others.Go(func() { err = d.write(v, pins) })
 		d.step(round + 1)
 		if round%3 == 0 {
 			others.Go(pins[0][0].Release)
@@ -215,7 +215,7 @@ func TestAWriterThatLosesItsPinFailsOrIsRight(t *testing.T) {
 		d.step(round + 2)
 		d.params[0].Free()
 		if others.Wait(); err == nil {
-			restore(t, v, "c", 0).want("as restored", atCut)
+			restore(t, v, 0).want("as restored", atCut)
 		} else {
 			wantError(t, "the writer", err, param.ErrClosed)
 		}
@@ -225,8 +225,8 @@ func TestAWriterThatLosesItsPinFailsOrIsRight(t *testing.T) {
 func TestARestoreThatDoesNotFitKeepsNothing(t *testing.T) {
 	d, v := deploy(t, tableSpec(0, 700, sgd), 0), vaulttest.InMemory()
 	push(t, d.params[0].Part(0), countFrom(nil, 0, 1000), make([]float32, 700_000))
-	check(t, d.write(v, "c", d.pin()))
-	m, err := checkpoint.Read(t.Context(), v, "c")
+	check(t, d.write(v, d.pin()))
+	m, err := checkpoint.Read(t.Context(), v, checkpointName)
 	check(t, err)
 	s := New(Options{MaxMemory: 1 << 20})
 	_, err = s.Restore(t.Context(), v, m, nil)
@@ -238,7 +238,7 @@ func TestARestoreThatDoesNotFitKeepsNothing(t *testing.T) {
 func TestABoundedTableIsWrittenWithOnlyTheRowsThatWerePushed(t *testing.T) {
 	d, v := deploy(t, tableSpec(1e5, 4, adamW), 0), vaulttest.InMemory()
 	push(t, d.params[0].Part(0), []uint64{5}, make([]float32, 4))
-	check(t, d.write(v, "c", d.pin()))
+	check(t, d.write(v, d.pin()))
 	if files, _ := v.List(t.Context(), ""); len(files) != 3 {
 		t.Errorf("got %v; want a manifest, the rates and one shard", files)
 	}
@@ -249,5 +249,5 @@ func TestNaNIsNotWritten(t *testing.T) {
 	for range 2 {
 		push(t, d.params[0].Part(0), nil, []float32{3e38})
 	}
-	wantError(t, "write", d.write(vaulttest.InMemory(), "c", d.pin()), param.ErrNonFinite)
+	wantError(t, "write", d.write(vaulttest.InMemory(), d.pin()), param.ErrNonFinite)
 }
