@@ -113,6 +113,9 @@ func TestAnIndexSurvivesManyRemovals(t *testing.T) {
 			continue
 		}
 		check(t, p.Rewind())
+		if slices.ContainsFunc(p.body.(*table).shards[0].buckets, func(b bucket) bool { return b.spilled && b.used < bucketSlots }) {
+			t.Fatalf("round %d: searches go on past a bucket that has room", round)
+		}
 		if _, now, _ := s.Usage(); now != rows || !slices.Equal(pull(t, p, all), want) {
 			t.Fatalf("round %d: %d rows, want %d; or other values", round, now, rows)
 		}
