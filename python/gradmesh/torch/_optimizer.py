@@ -44,9 +44,10 @@ class RemoteOptimizer(torch.optim.Optimizer):
         self._rule, self._session, self._overlap = optimizer, session, Overlap(overlap)
         self._slots: list[Slot] = []
         self._fixed: list[dict[str, Any]] = []  # each group's settings on the servers
-        self._modules: weakref.WeakSet[nn.Module] = weakref.WeakSet()
+        self._modules: weakref.WeakSet[nn.Module] | None = None  # the search is slow, so the first groups share one
         self._to_watch = WATCHED_STEPS
         super().__init__(params, _settings(optimizer))
+        self._modules = _modules_of(self._slots)
 
     def __reduce_ex__(self, protocol: object) -> NoReturn:
         raise TypeError("a RemoteOptimizer cannot be copied or pickled; use its state_dict, and Session.save")
@@ -92,7 +93,8 @@ class RemoteOptimizer(torch.optim.Optimizer):
             [s.name for s in slots if not (isinstance(s.parameter, TableParameter) and s.parameter.rows.declared)], declare
         )
         self._slots += slots
-        self._modules |= _modules_of(named)
+        if self._modules is not None:
+            self._modules |= _modules_of(slots)
         session._slots.update({id(slot.parameter): slot for slot in slots})
         for index in range(len(self._slots) - len(slots), len(self._slots)):
             self._hook(index)
@@ -115,7 +117,7 @@ class RemoteOptimizer(torch.optim.Optimizer):
         return Terms(None if lr is None else float(lr), slot.session.weight)
 
     def _in_eval_mode(self) -> bool:
-        return bool(self._modules) and not any(module.training for module in self._modules)
+        return bool(self._modules) and not any(module.training for module in self._modules or ())
 
     def _on_gradient(self, slot: Slot) -> None:
         slot.interrupt("backward() ran again")
@@ -248,8 +250,8 @@ def _settings(rule: Optimizer) -> dict[str, Any]:
     return {"optimizer": type(rule).__name__} | {field.name: getattr(rule, field.name) for field in dataclasses.fields(rule)}
 
 
-def _modules_of(parameters: Iterable[torch.Tensor]) -> set[nn.Module]:
+def _modules_of(slots: Iterable[Slot]) -> weakref.WeakSet[nn.Module]:
     """Returns the modules that hold any of the parameters. A parameter does not know them, and only they know the mode."""
-    ids = {id(p) for p in parameters}
+    ids = {id(slot.parameter) for slot in slots}
     modules = (m for m in gc.get_objects() if issubclass(type(m), nn.Module))
-    return {m for m in modules if any(id(p) in ids for p in vars(m).get("_parameters", {}).values())}
+    return weakref.WeakSet(m for m in modules if any(id(p) in ids for p in vars(m).get("_parameters", {}).values()))

@@ -1,7 +1,17 @@
+import gc
+
 import pytest
 import torch
 
 import gradmesh.torch
+
+
+@pytest.fixture(autouse=True, scope="module")
+def small_heap():
+    """Every optimizer searches the heap for its modules, and need not search PyTorch's share of it."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture(autouse=True)

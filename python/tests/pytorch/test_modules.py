@@ -128,6 +128,15 @@ def test_eval_mode_changes_nothing_and_reads_unseen_ids_as_zeros(session):
     assert session.client.digest() != digest
 
 
+def test_a_group_that_is_added_later_has_a_mode_too(session):
+    first, second = nn.Linear(1, 1).eval(), nn.Linear(1, 1)
+    optimizer = RemoteOptimizer(first.named_parameters(prefix="first"), gradmesh.SGD())
+    optimizer.add_param_group({"params": second.named_parameters()})
+    second(torch.ones(1)).backward()
+    optimizer.step()
+    assert session.client.find("weight").step == 1
+
+
 def test_tables_train_beside_a_plain_optimizer():
     net = remote_net()
     plain = plain_net(values(net))
