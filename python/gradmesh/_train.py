@@ -87,8 +87,9 @@ def train(
         InvalidError: a wrong flag or job file.
         TrainingError: any other failure. Like Ctrl-C, it leaves `out` as it was, unless the fault is in `test`.
     """
-    if "dry_run" in flags:
-        raise InvalidError("train: dry_run is only for the command")
+    for name in "dry_run", "help", "json":  # they would replace the summary
+        if name in flags:
+            raise InvalidError(f"train: {name} is only for the command")
     with tempfile.TemporaryDirectory(prefix="gradmesh-") as scratch:
         sources = _listed(data)
         args = [f"--out={os.fspath(out)}", "--json"]

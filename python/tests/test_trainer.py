@@ -162,6 +162,7 @@ SMALL = pd.DataFrame({"y": [0, 1, 0, 1], "x": [1.5, 2, 3, 4]})
     ("error", "text", "data", "flags"),
     [
         (gradmesh.InvalidError, "^unknown flag: --epoch$", SMALL, {"epoch": 1}),
+        (gradmesh.InvalidError, "json is only for the command", SMALL, {"json": False}),
         (gradmesh.InvalidError, '^train-dataframe-1.csv: no column "z"', SMALL, {"label": "z"}),
         (gradmesh.InvalidError, "2 columns named 'x'", SMALL[["y", "x", "x"]], {}),
         (gradmesh.InvalidError, "several levels", pd.concat({"top": SMALL}, axis=1), {}),
