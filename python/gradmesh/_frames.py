@@ -80,7 +80,8 @@ def series_cells(series: Any, name: str) -> list[str]:
     missing = np.asarray(series.isna())
     present = series[~missing] if missing.any() else series
     if series.dtype.kind == "f":
-        found = _float_cells(np.asarray(present), name)
+        # Before 2.2, pandas gives objects for a nullable type unless it is asked for numbers.
+        found = _float_cells(np.asarray(present, getattr(series.dtype, "numpy_dtype", None)), name)
     elif series.dtype.kind in "iub":
         found = list(map(str, present.tolist()))
     else:
