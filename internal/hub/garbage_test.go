@@ -19,10 +19,10 @@ type rawClient struct {
 	lastID uint64
 }
 
-func dialRaw(t *testing.T, target, session string, team wire.Team, rank int) *rawClient {
+func dialRaw(t *testing.T, target string, team wire.Team, rank int) *rawClient {
 	c := &rawClient{Conn: wire.NewConn(must(wire.Dial(ctx, target, wire.Security{})), new(wire.Traffic))}
 	t.Cleanup(c.Close)
-	must(c.askJSON(wire.OpHello, wire.Hello{Session: session, Name: session, Servers: 1, Team: team, Rank: rank, Timeout: time.Hour}))
+	must(c.askJSON(wire.OpHello, wire.Hello{Session: "raw", Name: "raw", Servers: 1, Team: team, Rank: rank, Timeout: time.Hour}))
 	return c
 }
 
@@ -83,7 +83,7 @@ func declare(t *testing.T, target string, o gradmesh.Options) (*gradmesh.Client,
 func TestTheServerChecksWhatAClientShouldHave(t *testing.T) {
 	_, target := serve(t, 16<<20)
 	c, _ := declare(t, target, gradmesh.Options{})
-	raw, before := dialRaw(t, target, "raw", alone, 0), must(c.Digest(ctx))
+	raw, before := dialRaw(t, target, alone, 0), must(c.Digest(ctx))
 	var zero float32
 	good, seqs := wire.Partial{Weight: 1, Values: floats(1, 1)}, map[string]uint64{}
 	for i, bad := range []struct {
@@ -116,7 +116,7 @@ func TestTheServerChecksWhatAClientShouldHave(t *testing.T) {
 func TestGarbageFromAWorkerFailsItsStepAtOnce(t *testing.T) {
 	_, target := serve(t, 0)
 	_, w := declare(t, target, gradmesh.Options{Workers: 2, Timeout: time.Hour})
-	raw := dialRaw(t, target, "raw", wire.Team{Workers: 2, Lanes: 2, Staleness: wire.Sync}, 1)
+	raw := dialRaw(t, target, wire.Team{Workers: 2, Lanes: 2, Staleness: wire.Sync}, 1)
 	waiting := w.StartPush(ctx, []float32{1, 1})
 	if _, err := raw.ask(wire.Header{Op: 99}, new(wire.Payload)); !errors.Is(err, param.ErrProtocol) {
 		t.Errorf("the sender got %v", err)
@@ -134,7 +134,7 @@ func TestSenselessRequestsGetAnAnswer(t *testing.T) {
 	number := func() int { return []int{0, 0, 1, 1, 2, 2, 3, 4, 10, 1 << 20, 1 << 62}[r.IntN(11)] }
 	ids := func() []uint64 { return slices.Repeat([]uint64{uint64(number())}, r.IntN(3)) }
 	values := func() []byte { return floats(slices.Repeat([]float32{float32(number())}, r.IntN(5))...) }
-	raw, seqs, done := dialRaw(t, target, "raw", alone, 0), map[[2]uint32]uint64{}, 0
+	raw, seqs, done := dialRaw(t, target, alone, 0), map[[2]uint32]uint64{}, 0
 	for i := range 5000 {
 		head := wire.Header{Op: wire.Push + wire.Op(r.IntN(5)), Mode: param.Mode(r.IntN(3)), Param: r.Uint32N(5), Block: uint32(r.IntN(9) / 8)}
 		p, unit := new(wire.Payload), [2]uint32{head.Param, head.Block}

@@ -18,7 +18,9 @@ import (
 type Generation struct {
 	Number          uint64
 	Server, Servers int
-	KeepUndo        bool
+	// InStep keeps each last step undoable, takes no step without all its workers,
+	// and takes none after one that failed.
+	InStep bool
 }
 
 // A Hub is the sessions and open steps of one generation.

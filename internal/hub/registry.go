@@ -132,7 +132,7 @@ func (h *Hub) place(r *request, m *wire.Create, p *parameter) (_ placing, unwant
 }
 
 func (h *Hub) newParameter(s share) *parameter {
-	if h.generation.KeepUndo {
+	if h.generation.InStep {
 		s.stored.KeepUndo()
 	}
 	p, spec := &parameter{share: s, units: map[uint32]*unit{}}, s.stored.Spec()

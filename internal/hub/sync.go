@@ -3,6 +3,7 @@ package hub
 import (
 	"fmt"
 
+	"github.com/gradmesh/gradmesh/internal/param"
 	"github.com/gradmesh/gradmesh/internal/step"
 )
 
@@ -33,13 +34,20 @@ func (u *unit) contribute(st *steps, r *request) {
 }
 
 func (u *unit) closeIfComplete(st *steps) {
-	if len(st.inStep) > 0 && st.clocks.FirstMissing(0) == st.group.Workers {
+	switch g := st.group; {
+	case len(st.inStep) == 0 || st.clocks.FirstMissing(0) < g.Workers:
+	case len(st.inStep) < g.Workers && u.hub.generation.InStep:
+		u.endStep(st, fmt.Errorf("%w: a worker has left, and the step cannot do without its lanes", param.ErrUnavailable))
+	default:
 		u.endStep(st, st.open.take(u))
 	}
 }
 
 // endStep gives the open step its outcome, and opens the next.
 func (u *unit) endStep(st *steps, err error) {
+	if err != nil && (len(st.inStep) > 0 || !st.group.over.Load()) {
+		u.halt(err)
+	}
 	if err != nil {
 		if st.failure = err; !u.hub.fenced.Load() {
 			u.hub.meter.refused.Add(int64(len(st.inStep)))

@@ -24,6 +24,7 @@ type unit struct {
 	alone   gathering // for a push that is a step by itself
 	steps   *steps    // of the latest group to use the unit, if its workers wait for each other
 	waiters []*request
+	halted  error // under InStep, why a step has failed: a later gradient must not pass for that one's
 	tracks  map[*session]*track
 	stake   *stake // while it is held for a checkpoint
 }
@@ -100,6 +101,9 @@ func (u *unit) push(r *request, payload []byte, now time.Duration) (ready bool, 
 	case u.hub.fenced.Load():
 	case r.Seq != t.seq+1 || t.pending:
 		return false, fmt.Errorf("%w: push %d came after push %d", param.ErrProtocol, r.Seq, t.seq)
+	case u.halted != nil && r.Mode != param.Set:
+		t.seq, t.err = r.Seq, u.halted
+		meter.refused.Add(1)
 	case u.putsOff(r):
 		r.again = true
 	case st != nil && !u.admits(st, t.session.Rank, len(payload), r.err != nil):
@@ -161,11 +165,20 @@ func (u *unit) applyAlone(st *steps, r *request) {
 	}
 	if t.err != nil {
 		meter.refused.Add(1)
+		if r.Mode != param.Set {
+			u.halt(t.err)
+		}
 	}
 	// A refused push counts too, or a worker's parameters would drift apart.
 	if st != nil {
 		meter.sawLead(st.clocks.Lead(s.Rank, st.clocks.Slowest()))
 		st.clocks.Tick(s.Rank)
+	}
+}
+
+func (u *unit) halt(why error) {
+	if u.hub.generation.InStep && u.halted == nil {
+		u.halted = why
 	}
 }
 
@@ -226,7 +239,7 @@ func (u *unit) conclude(r *request, h horizon) bool {
 	bounded := st != nil && st.group.Staleness != wire.Sync
 	ahead := bounded && !st.withinBound(rank, h.slowest)
 	if r.Op == wire.Push && r.again {
-		return !ahead && !u.putsOff(r) && (st == nil || bounded || st.clocks.Late(rank) || h.firstMissing >= rank)
+		return u.halted != nil && r.Mode != param.Set || !ahead && !u.putsOff(r) && (st == nil || bounded || st.clocks.Late(rank) || h.firstMissing >= rank)
 	}
 	if t.seq < r.Seq || t.pending {
 		return false

@@ -21,9 +21,12 @@ type written struct {
 	Unchanged   bool // since the checkpoint before
 }
 
-func (t *term) startHold(a *plan.Attempt) {
-	done := &t.member.Report.Progress
+func (t *term) startHold(p *plan.Plan) {
+	a, done := p.Attempt, &t.member.Report.Progress
 	*done = plan.Progress{Attempt: a.Number, Stage: plan.Holding}
+	if p.Newest().Number+1 == a.Number {
+		t.lapses = 0 // the last attempt succeeded
+	}
 	var err error
 	if t.hold, err = t.Host.Hold(a.Stay()); err != nil {
 		t.giveUp(err)
@@ -86,7 +89,6 @@ func (t *term) write(ctx context.Context, d duty, p *plan.Plan) {
 				if done.Stage, done.Written = plan.Writing, wire.Marshal(w); a.Stay() {
 					t.limitHold(3 * time.Since(began)) // others may have more to write
 				} else {
-					t.lapses = 0
 					t.release()
 				}
 			}

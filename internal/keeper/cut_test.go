@@ -13,14 +13,12 @@ import (
 	"github.com/gradmesh/gradmesh"
 	"github.com/gradmesh/gradmesh/internal/cluster"
 	"github.com/gradmesh/gradmesh/internal/plan"
-	"github.com/gradmesh/gradmesh/internal/wire"
 	"github.com/gradmesh/gradmesh/optim"
 )
 
 const crewSize = 2
 
-// A crew is workers that push until they are stopped. They repeat a fenced push
-// in the next generation, and put up with nothing else.
+// A crew is workers that push until they are stopped.
 type crew struct {
 	errgroup.Group
 	mu     sync.Mutex
@@ -28,33 +26,17 @@ type crew struct {
 	limit  int
 }
 
-func (j *job) newCrew(mode gradmesh.Consistency, rule optim.Config, gradient func(n, rank int) []float32) *crew {
+func (j *job) newCrew(target string, mode gradmesh.Consistency, rule optim.Config, gradient func(n, rank int) []float32) *crew {
 	c := &crew{limit: math.MaxInt}
 	for rank := range crewSize {
-		c.Go(func() (err error) {
-			var p plan.Plan
-			for n, more := 0, true; more; {
-				last := p.Generation
-				p = j.await(func(p *plan.Plan) bool { return p.Phase == plan.Running && p.Generation > last })
-				var m *model
-				client, err := gradmesh.Open(j.ctx, p.Target(), gradmesh.Options{Workers: crewSize, Rank: rank, Consistency: mode})
-				if err == nil {
-					defer client.Close()
-					m, err = declare(j.ctx, client, rule)
-				}
-				for err == nil && more {
-					if err = m.push(n, gradient(n, rank)); err == nil {
-						n++
-						more = c.note(rank, n)
-					}
-				}
-				if !more {
-					return client.Leave(j.ctx)
-				} else if !errors.Is(err, wire.ErrFenced) {
-					return err
-				}
+		client := must(gradmesh.Open(j.ctx, target, gradmesh.Options{Workers: crewSize, Rank: rank, Consistency: mode}))
+		c.Go(func() error {
+			defer client.Close()
+			m, err := declare(j.ctx, client, rule)
+			for n := 0; err == nil && c.note(rank, n); n++ {
+				err = m.push(n, gradient(n, rank))
 			}
-			return nil
+			return errors.Join(err, client.Leave(j.ctx))
 		})
 	}
 	return c
@@ -99,7 +81,7 @@ func TestACheckpointHasWholeStepsWhileClientsPush(t *testing.T) {
 		j := newJob(t)
 		j.settings.Keep = 6
 		p := j.runningOn(j.start(3)...)
-		c, last := j.newCrew(mode, add, func(int, int) []float32 { return ones }), float32(0)
+		c, last := j.newCrew(p.Target(), mode, add, func(int, int) []float32 { return ones }), float32(0)
 		for range j.settings.Keep {
 			j.goOn(c)
 			must(j.checkpoint(p, ""))
@@ -111,6 +93,43 @@ func TestACheckpointHasWholeStepsWhileClientsPush(t *testing.T) {
 				t.Fatalf("a checkpoint has from %v to %v pushes, and the one before had %v", low, high, last)
 			}
 			last = values[0]
+		}
+	})
+}
+
+func TestMovingShardsUnderLoadLosesNothing(t *testing.T) {
+	inEveryMode(t, func(t *testing.T, mode gradmesh.Consistency) {
+		j, rule := newJob(t), add
+		url := j.moveToEtcd()
+		if mode == gradmesh.Sync {
+			rule = adam
+		}
+		servers := j.start(1)
+		c := j.newCrew(url, mode, rule, gradient)
+		j.goOn(c)
+		servers = append(servers, j.start(2)...)
+		j.runningOn(servers...)
+		for range 2 {
+			j.goOn(c)
+			check(t, servers[0].Drain(j.ctx))
+			servers = servers[1:]
+			j.runningOn(servers...)
+		}
+		j.goOn(c)
+		pushes, p := must(c.stop()), j.board.View().Plan
+
+		alone := must(gradmesh.Open(j.ctx, "", gradmesh.Options{}))
+		defer alone.Close()
+		m, sum := must(declare(j.ctx, alone, rule)), make([]float32, wideSize)
+		for n := range pushes {
+			a, b := gradient(n, 0), gradient(n, 1)
+			for i := range sum {
+				sum[i] = a[i] + b[i]
+			}
+			check(t, m.push(n, sum))
+		}
+		if got := must(j.open(p, gradmesh.Options{}).Digest(j.ctx)); got != m.digest() || p.Losses != 0 {
+			t.Errorf("after %d pushes and %d losses the digest is %s, but in one process %s", pushes, p.Losses, got, m.digest())
 		}
 	})
 }

@@ -47,7 +47,7 @@ func (t *term) act(ctx context.Context, v *cluster.View) {
 			t.resume(v)
 		case plan.Hold:
 			t.stand(p)
-			t.startHold(p.Attempt)
+			t.startHold(p)
 		case plan.Cut:
 			t.cut(ctx, d, p.Attempt)
 		case plan.Write:
@@ -167,7 +167,7 @@ func (t *term) failStart(p *plan.Plan, err error) {
 
 func (t *term) open(v *cluster.View) {
 	p := &v.Plan
-	g := hub.Generation{Number: p.Generation, Server: p.Place(t.id), Servers: len(p.Servers), KeepUndo: v.Settings.InStep}
+	g := hub.Generation{Number: p.Generation, Server: p.Place(t.id), Servers: len(p.Servers), InStep: v.Settings.InStep}
 	t.takeAsks(p.Generation)
 	t.Host.Open(g, t.contents)
 	t.contents, t.member.Report = nil, plan.Report{Generation: p.Generation, Phase: plan.Starting, Restores: p.Restores}

@@ -17,6 +17,7 @@ import (
 	"github.com/gradmesh/gradmesh"
 	"github.com/gradmesh/gradmesh/internal/checkpoint"
 	"github.com/gradmesh/gradmesh/internal/cluster"
+	"github.com/gradmesh/gradmesh/internal/etcd"
 	"github.com/gradmesh/gradmesh/internal/hub"
 	"github.com/gradmesh/gradmesh/internal/plan"
 	"github.com/gradmesh/gradmesh/internal/vault"
@@ -73,10 +74,20 @@ func newJob(t *testing.T) *job {
 
 // onNewBoard returns the job as it is when etcd has lost its data.
 func (j job) onNewBoard() *job {
-	j.board = cluster.InMemory()
-	j.t.Cleanup(func() { j.board.Close() })
+	board := cluster.InMemory()
+	j.t.Cleanup(func() { board.Close() })
+	j.board = board
 	j.seat = must(j.board.JoinAsWorker(j.ctx, cluster.Worker{ID: "test", CanLead: true}, 0))
 	return &j
+}
+
+// moveToEtcd gives a new job a board that clients can follow, and returns its URL.
+func (j *job) moveToEtcd() string {
+	server := must(etcd.Start("127.0.0.1:0", wire.Security{}))
+	j.t.Cleanup(func() { server.Close() })
+	j.board, j.seat = must(cluster.Open(j.ctx, server.URL("job"), wire.Security{}, patient)), nil
+	j.t.Cleanup(func() { j.board.Close() })
+	return server.URL("job")
 }
 
 // newTraining returns a job that its test leads, as a trainer does.

@@ -2,6 +2,7 @@ package keeper
 
 import (
 	"errors"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -56,7 +57,7 @@ func TestTrainingOutlivesEveryChange(t *testing.T) {
 
 	t.Log("a server joins, and gets no shards until there is a checkpoint to move")
 	j.start(1)
-	p, m = j.regroup(8, 2)
+	p, _ = j.regroup(8, 2)
 	must(j.checkpoint(p, ""))
 	p, m = j.regroup(8, 3)
 	check(t, m.steps(8, 10))
@@ -97,6 +98,37 @@ func TestAFenceFailsAnOpenStepAndItsZombiesChangeNothing(t *testing.T) {
 		}
 	}
 	j.wantDigest(fresh, 2)
+}
+
+func TestNoStepOfATrainingFollowsOneThatFailed(t *testing.T) {
+	j := newTraining(t)
+	j.start(1)
+	p, m := j.regroup(0, 1)
+	check(t, m.steps(0, 1))
+	var pair [2]*model
+	for rank := range pair {
+		pair[rank] = must(declare(j.ctx, j.open(p, gradmesh.Options{Workers: 2, Rank: rank}), adam))
+	}
+	both := func(gradient float32) (errs [2]error) {
+		g := slices.Repeat([]float32{gradient}, smallSize)
+		first := pair[0].small.StartPush(j.ctx, g)
+		errs[1] = pair[1].small.Push(j.ctx, g)
+		errs[0] = first.Wait()
+		return errs
+	}
+	for _, gradient := range []float32{3e38, 1} {
+		for _, err := range both(gradient) {
+			wantError(t, err, "overflows")
+		}
+	}
+
+	t.Log("nor is one taken without a worker that has left")
+	check(t, pair[1].client.Leave(j.ctx))
+	wantError(t, pair[0].push(0, ones), "a worker has left")
+
+	_, m = j.regroup(1, 1)
+	check(t, m.steps(1, 2))
+	j.wantDigest(m, 2)
 }
 
 func TestAServerThatLostItsSeatComesBackEmpty(t *testing.T) {

@@ -46,6 +46,14 @@ func PrintStatus(out io.Writer, r status.Report) error {
 			return []string{name(s.Address), span(s.Aggregation), span(s.Waiting), span(s.Pull), size(s.Sent), size(s.Received)}
 		}),
 	}
+	if slices.ContainsFunc(r.Servers, func(s status.Server) bool { return s.Role != "" }) {
+		tables = append(tables, table("server\trole\tgeneration\tstep\tcheckpoint", r.Servers, func(s status.Server) []string {
+			if s.Steward {
+				s.Role += ", steward"
+			}
+			return []string{name(s.Address), name(s.Role), Count(int64(s.Generation)), Count(int64(s.Step)), cmp.Or(Text(s.Checkpoint), "-")}
+		}))
+	}
 	if slices.ContainsFunc(r.Servers, func(s status.Server) bool { return s.Duplicates+s.Dropped+s.Deferred+s.Refused > 0 }) {
 		tables = append(tables, table("server\tpushes\tduplicates\tdropped\tdeferred\trefused", r.Servers, func(s status.Server) []string {
 			return []string{name(s.Address), Count(s.Pushes), Count(s.Duplicates), Count(s.Dropped), Count(s.Deferred), Count(s.Refused)}
