@@ -66,7 +66,8 @@ enum {
     GRADMESH_ERR_HANDLE = 18,      /* a handle that is 0, stale, of another kind, or another client's */
     GRADMESH_ERR_FORKED = 19,      /* a call in a forked child */
     GRADMESH_ERR_IO = 20,          /* a file that could not be read or written */
-    GRADMESH_ERR_INTERNAL = 21     /* a fault of the library's own */
+    GRADMESH_ERR_INTERNAL = 21,    /* a fault of the library's own */
+    GRADMESH_ERR_ROLLED_BACK = 22  /* the servers went back to a checkpoint: see gradmesh_rolled_back */
 };
 
 /* The text of the last error that a function returned on this thread, or "".
@@ -119,6 +120,7 @@ typedef struct gradmesh_text {
 
 /* Opens a store. A target of NULL or "" is a new one in this process.
  * "host:port,host:port" is some servers, which all clients list in one order.
+ * "etcd://host:port/job" is whichever servers that job has, now and later.
  *
  *   seed             determines first values; 0
  *   workers, rank    how many clients train together, and this one's place from 0; 1 and 0
@@ -134,6 +136,9 @@ typedef struct gradmesh_text {
  *   token_file       a file that holds it instead
  *   tls_ca           use TLS, and trust the authorities in this PEM file
  *   tls_cert, tls_key   use TLS, and present the certificate in these PEM files
+ *   checkpoint_dir   for a store in this process: its checkpoints' folder. The newest is restored
+ *   keep_checkpoints how many stay there; 2
+ *   resume_from      the name of one to restore instead
  */
 gradmesh_status gradmesh_open(const char *target, const char *options, gradmesh_client *client, gradmesh_call *call);
 
@@ -283,6 +288,28 @@ gradmesh_status gradmesh_inspect(const char *dir, gradmesh_text *json, gradmesh_
 
 /* The SHA-256 digest of all values, which a save would record. */
 gradmesh_status gradmesh_digest(gradmesh_client client, char digest[GRADMESH_DIGEST_SIZE], gradmesh_call *call);
+
+/* ---- Checkpoints ---- */
+
+/* Has the store write every parameter and its optimizer's state, as they are after
+ * this client's pushes, to its own folder. meta is any JSON to keep with them, or NULL.
+ * Starting it returns once steps may go on, and the call is done when the checkpoint is
+ * whole. gradmesh_flush does not wait for it, and gradmesh_release may cut it short. */
+gradmesh_status gradmesh_checkpoint(gradmesh_client client, const char *meta, gradmesh_call *call);
+
+/* Describes the checkpoint from which the store last started: the highest step among its
+ * parameters, and its meta or "". meta may be NULL. If the store started empty, this is
+ * GRADMESH_ERR_NOT_FOUND. */
+gradmesh_status gradmesh_restored(gradmesh_client client, uint64_t *step, gradmesh_text *meta);
+
+/* Describes, in the same way, where to go on from after GRADMESH_ERR_ROLLED_BACK.
+ *
+ * That status says that servers were lost, and with them whatever came after a checkpoint;
+ * or after step 0, if there was none. The client's calls fail with it until a function has
+ * returned it. Calls that were started before then still have to be waited for, and may
+ * have it too. Each parameter's step is then its restored one, and what had accrued is gone.
+ * One that the checkpoint lacks is GRADMESH_ERR_NOT_FOUND until it is created again. */
+gradmesh_status gradmesh_rolled_back(gradmesh_client client, uint64_t *step, gradmesh_text *meta);
 
 /* ---- Predicting with a model that `gradmesh train` wrote ---- */
 

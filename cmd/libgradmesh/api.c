@@ -141,6 +141,18 @@ gradmesh_status gradmesh_digest(gradmesh_client client, char digest[GRADMESH_DIG
     ENTER(call, goDigest(client, digest, call));
 }
 
+gradmesh_status gradmesh_checkpoint(gradmesh_client client, const char *meta, gradmesh_call *call) {
+    ENTER(call, goCheckpoint(client, meta, call));
+}
+
+gradmesh_status gradmesh_restored(gradmesh_client client, uint64_t *step, gradmesh_text *meta) {
+    ENTER(NULL, goRestored(client, step, meta));
+}
+
+gradmesh_status gradmesh_rolled_back(gradmesh_client client, uint64_t *step, gradmesh_text *meta) {
+    ENTER(NULL, goRolledBack(client, step, meta));
+}
+
 gradmesh_status gradmesh_model_load(const char *dir, const char *options, gradmesh_model *model, gradmesh_call *call) {
     host_protect_handlers();
     ENTER(call, goModelLoad(dir, options, model, call));

@@ -4,16 +4,18 @@ package main
 import "C"
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math"
 	"time"
+
+	"github.com/gradmesh/gradmesh"
 )
 
 // A call is work that has been started, until its handle is spent.
 type call struct {
+	owner  *life
 	ctx    context.Context
 	cancel context.CancelFunc
 	parts  []part
@@ -53,7 +55,7 @@ func (t *task) Wait() error {
 }
 
 func newCall(l *life) *call {
-	c := new(call)
+	c := &call{owner: l}
 	c.ctx, c.cancel = context.WithCancel(l.ctx)
 	return c
 }
@@ -77,14 +79,14 @@ func perform(op string, started *handle, prepare func() (*life, work, error)) st
 		}
 		if started == nil {
 			defer l.leave()
-			return explain(l.ctx, w(l.ctx))
+			return l.tell(explain(l.ctx, w(l.ctx)))
 		}
 		c, t := newCall(l), &task{done: make(chan struct{})}
 		c.parts = []part{t}
 		go func() {
 			defer l.leave()
 			defer close(t.done)
-			t.err = recovering(func() error { return w(c.ctx) })
+			t.err = l.hold(recovering(func() error { return w(c.ctx) }))
 		}()
 		*started = register(c)
 		return nil
@@ -111,12 +113,24 @@ func explain(ctx context.Context, err error) error {
 	return err
 }
 
-// wait waits for all the parts, and returns the first of their errors.
+// wait waits for all the parts, and returns the first of their errors; but a rollback before any other.
 func (c *call) wait() (err error) {
 	for _, p := range c.parts {
-		err = cmp.Or(err, p.Wait())
+		if failure := p.Wait(); err == nil || errors.Is(failure, gradmesh.ErrRolledBack) {
+			err = failure
+		}
 	}
-	return explain(c.ctx, err)
+	return c.owner.tell(explain(c.ctx, err))
+}
+
+// handOver stores a call's handle, or waits for it if there is nowhere to.
+func (c *call) handOver(started *handle) error {
+	if started == nil {
+		defer c.cancel()
+		return c.wait()
+	}
+	*started = register(c)
+	return nil
 }
 
 func (c *call) doneWithin(d time.Duration) bool {

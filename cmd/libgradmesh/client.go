@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"sync"
 
 	"github.com/gradmesh/gradmesh"
@@ -27,8 +28,13 @@ func (c *client) close() error {
 		forget(h)
 	}
 	// The started calls have been cancelled, and their handles tell their errors.
-	_ = c.Flush(context.Background())
-	return c.Close()
+	err := c.Flush(context.Background())
+	if r := c.untold.Load(); r != nil {
+		err = r
+	} else if !errors.Is(err, gradmesh.ErrRolledBack) {
+		err = nil
+	}
+	return cmp.Or(err, c.Close())
 }
 
 //export goOpen
@@ -90,10 +96,7 @@ func goWaitForAll(h handle, started *handle) status {
 //export goSave
 func goSave(h handle, dir, meta *C.const_char, started *handle) status {
 	return performOn("save", h, started, func(c *client) (work, error) {
-		var kept json.RawMessage
-		if s := text(meta); s != "" {
-			kept = []byte(s)
-		}
+		kept := jsonOf(meta)
 		dir, err := path("dir", dir)
 		return func(ctx context.Context) error {
 			_, err := c.Save(ctx, dir, kept)

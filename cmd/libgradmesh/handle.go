@@ -78,6 +78,7 @@ type life struct {
 	// mu keeps a call from entering once the release has begun to wait.
 	mu    sync.Mutex
 	users sync.WaitGroup
+	rollbacks
 }
 
 func newLife() *life {
@@ -97,6 +98,8 @@ func (l *life) enter() error {
 	defer l.mu.Unlock()
 	if l.ctx.Err() != nil {
 		return errReleased
+	} else if r := l.untold.Load(); r != nil {
+		return l.tell(r)
 	}
 	l.users.Add(1)
 	return nil

@@ -47,6 +47,14 @@ func result[T any](what string, p *T) error {
 // text copies a string. NULL is the empty one.
 func text(p *C.const_char) string { return C.GoString(p) }
 
+// jsonOf copies some JSON. NULL and "" are none.
+func jsonOf(p *C.const_char) []byte {
+	if s := text(p); s != "" {
+		return []byte(s)
+	}
+	return nil
+}
+
 // path is text for a file's name. Go would take the empty one for the current folder.
 func path(what string, p *C.const_char) (string, error) {
 	if s := text(p); s != "" {

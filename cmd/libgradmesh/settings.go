@@ -60,6 +60,10 @@ type clientSettings struct {
 	TLSCA         string               `yaml:"tls_ca"`
 	TLSCert       string               `yaml:"tls_cert"`
 	TLSKey        string               `yaml:"tls_key"`
+
+	CheckpointDir   string `yaml:"checkpoint_dir"`
+	KeepCheckpoints int    `yaml:"keep_checkpoints"`
+	ResumeFrom      string `yaml:"resume_from"`
 }
 
 func clientOptionsOf(p *C.const_char) (gradmesh.Options, error) {
@@ -71,6 +75,7 @@ func clientOptionsOf(p *C.const_char) (gradmesh.Options, error) {
 	o := gradmesh.Options{
 		Seed: s.Seed, Workers: s.Workers, Rank: s.Rank, Lanes: s.Lanes,
 		Consistency: s.Consistency, MaxAge: s.MaxAge, Average: s.Average, Threads: s.Threads,
+		Checkpoints: gradmesh.Checkpoints{Dir: s.CheckpointDir, Keep: s.KeepCheckpoints, From: s.ResumeFrom},
 	}
 	err := cmp.Or(
 		parse("exchange_every", s.ExchangeEvery, into(&o.ExchangeEvery, parseExchanges)),
@@ -138,7 +143,10 @@ func (s *clientSettings) secure(o *gradmesh.Options, given map[string]any) error
 		return fmt.Errorf("options: %w", err)
 	}
 	o.Token, o.TLS = cmp.Or(s.Token, security.Token), security.TLS
-	return cmp.Or(refresh("GRADMESH_TOKEN"), refresh("GRADMESH_TOKEN_FILE"))
+	for _, name := range []string{"TOKEN", "TOKEN_FILE", "ETCD_USER", "ETCD_PASSWORD", "ETCD_PASSWORD_FILE", "ETCD_CA", "ETCD_CERT", "ETCD_KEY"} {
+		err = cmp.Or(err, refresh("GRADMESH_"+name))
+	}
+	return err
 }
 
 // refresh brings a variable up to date in Go's copy of the environment, which

@@ -32,6 +32,7 @@ var kinds = []struct {
 }{
 	{errInternal, C.GRADMESH_ERR_INTERNAL},
 	{errHandle, C.GRADMESH_ERR_HANDLE},
+	{gradmesh.ErrRolledBack, C.GRADMESH_ERR_ROLLED_BACK},
 	{gradmesh.ErrClosed, C.GRADMESH_ERR_CLOSED},
 	{context.Canceled, C.GRADMESH_ERR_CANCELLED},
 	{gradmesh.ErrShape, C.GRADMESH_ERR_SHAPE},

@@ -73,19 +73,14 @@ func (c *client) transfer(o op, buffers []buffer, started *handle) error {
 		params = append(params, p)
 	}
 	if started == nil && len(buffers) == 1 {
-		return explain(c.ctx, params[0].run(c.ctx, o, &buffers[0]))
+		return c.tell(explain(c.ctx, params[0].run(c.ctx, o, &buffers[0])))
 	}
 	call := newCall(c.life)
 	call.parts = make([]part, len(buffers))
 	for i, p := range params {
 		call.parts[i] = p.start(call.ctx, o, &buffers[i])
 	}
-	if started == nil {
-		defer call.cancel()
-		return call.wait()
-	}
-	*started = register(call)
-	return nil
+	return call.handOver(started)
 }
 
 // check checks what only C can get wrong.

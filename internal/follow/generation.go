@@ -156,6 +156,7 @@ func (l *Link) join(ctx context.Context, g *generation, first string, undone boo
 	if undone {
 		l.rollback = &param.RolledBack{Step: g.standing.Step, Meta: slices.Clone(g.standing.Meta)}
 		l.undone.Store(l.rollback)
+		l.behind.Store(true)
 		l.chosen.Store(false)
 		l.left.Store(false)
 		l.finished.Store(false)

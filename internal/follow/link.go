@@ -31,6 +31,7 @@ type Link struct {
 
 	// What the client has done. Calls set these while they use a generation.
 	wrote    atomic.Bool // it has pushed, set or loaded
+	behind   atomic.Bool // it has neither pushed nor left since a rollback
 	chosen   atomic.Bool // it is between BeginInit and FinishInit
 	left     atomic.Bool
 	finished atomic.Bool // all of its group have left
@@ -263,7 +264,7 @@ func (l *Link) Close() error {
 	g := l.current
 	l.mu.Unlock()
 	switch {
-	case l.undone.Load() != nil && g != nil:
+	case l.behind.Load() && !l.left.Load() && g != nil:
 		_ = g.Goodbye(true) // the others must not replay without it
 	case l.options.Workers > 1 && !l.finished.Load():
 		// The others would wait for a worker that has left only the last generation.

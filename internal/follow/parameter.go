@@ -57,8 +57,9 @@ func (p *parameter) Pull(ctx context.Context, pull link.Pull, done link.Done) {
 
 // Push implements link.Param.
 func (p *parameter) Push(ctx context.Context, push link.Push, done link.Done) {
-	if !p.link.wrote.Load() {
-		p.link.wrote.Store(true)
+	if l := p.link; !l.wrote.Load() || l.behind.Load() && l.undone.Load() == nil {
+		l.wrote.Store(true)
+		l.behind.Store(false)
 	}
 	p.start(order{ctx: ctx, kind: pushing, push: push, done: done})
 }

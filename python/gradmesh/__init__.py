@@ -11,7 +11,7 @@ A `Client` keeps your own model's tensors and tables, in this process or on serv
 """
 
 from gradmesh._calls import Call
-from gradmesh._client import Client, inspect
+from gradmesh._client import Client, Restored, inspect
 from gradmesh._errors import (
     CancelledError,
     ClosedError,
@@ -29,6 +29,7 @@ from gradmesh._errors import (
     NotFoundError,
     ProtocolError,
     RangeError,
+    RolledBackError,
     ShapeError,
     StepError,
     TrainingError,
@@ -95,6 +96,8 @@ __all__ = [
     "ProtocolError",
     "RMSprop",
     "RangeError",
+    "Restored",
+    "RolledBackError",
     "RowwiseAdagrad",
     "Schedule",
     "ShapeError",

@@ -4,18 +4,20 @@ Python runs a signal's handler only in the main thread, and only between C funct
 then waits for it a little at a time. An exception can come from the handler between any two lines here.
 """
 
+import contextlib
 import copy
 import math
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from ctypes import byref, c_uint64
 from typing import Any, Generic, NoReturn, TypeVar
 
-from gradmesh._errors import CancelledError, Error
-from gradmesh._library import FORKED, HANDLE, OK, PENDING, Function, check, error, library
+from gradmesh._errors import CancelledError, ClosedError, Error, RolledBackError
+from gradmesh._library import FORKED, HANDLE, OK, PENDING, Function, check, error, library, read_checkpoint
 
 T = TypeVar("T")
+E = TypeVar("E", bound=Error)
 
 _SLICE_MS = 50
 
@@ -66,7 +68,7 @@ class Local:
 
 
 class Call(Local, Generic[T]):
-    """A pull or a push that has been started. Until it is done, leave its arrays alone.
+    """A pull, a push or a checkpoint that has been started. Until it is done, leave its arrays alone.
 
     It keeps them alive, and goes on even if it is dropped. An error that `wait` has not raised comes from the client's
     next `flush` or `close`.
@@ -99,7 +101,8 @@ class Call(Local, Generic[T]):
         if not over:
             raise TimeoutError(f"the call is not done after {timeout} s")
         if self._error is not None:
-            self._calls.failed.pop(self, None)
+            if self._calls.failed.pop(self, None) and isinstance(self._error, RolledBackError):
+                self._calls.tell(self._error)
             raise copy.copy(self._error)  # a traceback on the one that is kept would make a cycle
         return self._result
 
@@ -123,10 +126,11 @@ class Call(Local, Generic[T]):
             self._lock.release()
 
     def _cancel(self) -> None:
-        """Ends the call, with no error for a flush to report."""
+        """Ends the call, with no error for a flush to report but a rollback."""
         if not self._over:
             self._ask(map(library().gradmesh_cancel, [self._handle]))
-        self._calls.failed.pop(self, None)
+        if not isinstance(self._error, RolledBackError):
+            self._calls.failed.pop(self, None)
 
     def _ask(self, answer: Iterator[int]) -> bool:
         """The library gives a call's status once, so it is fetched and stored in one step that no handler can divide."""
@@ -139,9 +143,10 @@ class Call(Local, Generic[T]):
         if self._status[0] != OK and self._error is None:
             # A stale handle means that another thread has cancelled it meanwhile.
             cause = CancelledError("the call was cancelled") if self._status[0] == HANDLE else error(self._status[0])
-            self._calls.failed[self] = self._error = cause
+            self._calls.failed[self] = self._error = self._calls.describe(cause)
         self._lent = None
         self._calls.running.pop(self, None)
+        self._calls.writing.pop(self, None)
         self._over = True
         return True
 
@@ -151,19 +156,35 @@ class Calls:
 
     def __init__(self) -> None:
         self.running: dict[Call[Any], None] = {}
+        self.writing: dict[Call[Any], None] = {}  # checkpoints, for which only closing waits
         self.failed: dict[Call[Any], Error] = {}  # and not yet reported
+        self.client = 0  # its handle
+        self.on_rollback: Callable[[RolledBackError], None] | None = None
 
-    def start(self, function: Function, args: tuple[object, ...], result: T, lent: object) -> Call[T]:
-        for old in tuple(self.running):
+    def run(self, function: Function, *args: object, patience: float = math.inf) -> None:
+        """Is `run`, for a function of the client's."""
+        self._check()
+        try:
+            run(function, *args, patience=patience)
+        except RolledBackError as rollback:
+            self.tell(self.describe(rollback))
+            raise
+
+    def start(self, function: Function, args: tuple[object, ...], result: T, lent: object, checkpoint: bool = False) -> Call[T]:
+        among = self.writing if checkpoint else self.running
+        for old in tuple(among):
             if not old.done():
                 break
+        self._check()
         call = Call(self, result, lent)
         try:
             with call._lock:
-                self.running[call] = None
+                among[call] = None
                 check(function(*args, byref(call._handle)))
-        except BaseException:
+        except BaseException as failure:
             call._cancel()
+            if isinstance(failure, RolledBackError):
+                self.tell(self.describe(failure))
             raise
         return call
 
@@ -172,11 +193,35 @@ class Calls:
         return all(call._finish(deadline) for call in tuple(self.running))
 
     def cancel(self) -> None:
-        for call in tuple(self.running):
+        for call in (*self.running, *self.writing):
             call._cancel()
 
     def report(self) -> None:
         """Raises the first error that nobody has seen, and forgets the rest."""
+        self._check()
         errors = [e for call in tuple(self.failed) if (e := self.failed.pop(call, None))]
         if errors:
             raise copy.copy(errors[0])
+
+    def describe(self, failure: E) -> E:
+        """Gives a rollback its step and meta."""
+        if isinstance(failure, RolledBackError):
+            with contextlib.suppress(ClosedError):
+                failure.step, failure.meta = read_checkpoint(library().gradmesh_rolled_back, self.client)
+        return failure
+
+    def _check(self) -> None:
+        """The library goes on once it has given a rollback to a mere look at a call, but the script has yet to hear of it."""
+        for failure in tuple(self.failed.values()):
+            if isinstance(failure, RolledBackError):
+                self.tell(failure)
+                raise copy.copy(failure)
+
+    def tell(self, rollback: RolledBackError) -> None:
+        """Comes before a rollback is raised. The other calls that it has ended are not reported again."""
+        deadline = time.monotonic() + 1  # they are over, unless another thread has started one since
+        for call in (*self.running, *self.writing):
+            call._finish(deadline)
+        self.failed.clear()
+        if self.on_rollback is not None:
+            self.on_rollback(rollback)

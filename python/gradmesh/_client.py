@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import ctypes
 import json
+import math
 import os
 import sys
 import time
@@ -11,15 +12,28 @@ import weakref
 from collections.abc import Mapping, Sequence
 from ctypes import byref, c_int32, c_uint64
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from gradmesh._arrays import Array, as_array, as_values
-from gradmesh._calls import Calls, Local, acquire, run
-from gradmesh._errors import CancelledError, DTypeError, InvalidError, UnavailableError
-from gradmesh._library import DIGEST_SIZE, TYPES, StrPath, c_path, c_settings, c_size, c_text, check, library, read_text, to_json
+from gradmesh._calls import Call, Calls, Local, acquire, run
+from gradmesh._errors import CancelledError, DTypeError, InvalidError, NotFoundError, UnavailableError
+from gradmesh._library import (
+    DIGEST_SIZE,
+    TYPES,
+    StrPath,
+    c_path,
+    c_settings,
+    c_size,
+    c_text,
+    check,
+    library,
+    read_checkpoint,
+    read_text,
+    to_json,
+)
 from gradmesh._parameters import Table, Tensor, parameter
 from gradmesh._settings import Init, Optimizer, init_settings, optimizer_settings
 
@@ -42,7 +56,11 @@ class _Connection:
             if patient:
                 deadline = time.monotonic() + self.timeout
                 self.calls.finish(deadline)
-                run(lib.gradmesh_leave if self.accrues else lib.gradmesh_flush, self.handle, patience=deadline - time.monotonic())
+                self.calls.on_rollback = None
+                last = lib.gradmesh_leave if self.accrues else lib.gradmesh_flush
+                self.calls.run(last, self.handle, patience=deadline - time.monotonic())
+                for call in tuple(self.calls.writing):
+                    call._finish(math.inf)
         except CancelledError:
             raise UnavailableError(f"close: calls were still in progress after {self.timeout} s") from None
         except BaseException:
@@ -56,11 +74,19 @@ class _Connection:
             self.calls.report()
 
 
+class Restored(NamedTuple):
+    """A checkpoint that a store started from: the highest step among its parameters, and what was kept with it."""
+
+    step: int
+    meta: Any
+
+
 class Client(Local):
     """An open store, and one of the workers that use it. Any thread may use it.
 
     An empty `target` is a new store in this process. "host:port,host:port" is some servers, which every client must list in
-    the same order; opening waits for those that are not up yet.
+    the same order; opening waits for those that are not up yet. "etcd://host:port/job" is whichever servers that job has,
+    now and later: see `RolledBackError`.
 
     Args:
         seed: determines the first values of the parameters that this client declares.
@@ -75,6 +101,9 @@ class Client(Local):
         timeout: the seconds that a server or a worker may be missing before calls raise UnavailableError.
         token, token_file: the servers' secret. By default $GRADMESH_TOKEN, or what is in $GRADMESH_TOKEN_FILE.
         tls_ca, tls_cert, tls_key: PEM files, which turn TLS on.
+        checkpoint_dir: where a store in this process keeps its checkpoints. It starts from the newest there, if any.
+        keep_checkpoints: how many stay there. By default 2.
+        resume_from: the name of one to start from instead.
     """
 
     def __init__(
@@ -97,6 +126,9 @@ class Client(Local):
         tls_ca: StrPath | None = None,
         tls_cert: StrPath | None = None,
         tls_key: StrPath | None = None,
+        checkpoint_dir: StrPath | None = None,
+        keep_checkpoints: int | None = None,
+        resume_from: str | None = None,
     ) -> None:
         for name, number in ("workers", workers), ("timeout", timeout):
             if not number > 0:  # the library would take 0 for the default
@@ -119,11 +151,14 @@ class Client(Local):
             tls_ca=tls_ca,
             tls_cert=tls_cert,
             tls_key=tls_key,
+            checkpoint_dir=checkpoint_dir,
+            keep_checkpoints=keep_checkpoints,
+            resume_from=resume_from,
         )
         self._target, self._workers, self._rank = target, int(workers), int(rank)
         self._calls, self._chosen = Calls(), list[c_int32]()
         self._priorities: dict[int, int] = {}
-        self._handle = acquire(library().gradmesh_open, c_text(target, "target"), options)
+        self._handle = self._calls.client = acquire(library().gradmesh_open, c_text(target, "target"), options)
         self._connection = _Connection(self._handle, self._calls, timeout, exchange_every != 1, os.getpid())
         self._finalizer = weakref.finalize(self, self._connection.close)
         self._finalizer.atexit = False
@@ -235,7 +270,7 @@ class Client(Local):
 
     def _parameter(self, function: Any, name: str, *args: object) -> Tensor | Table:
         handle = c_uint64()
-        run(function, self._handle, c_text(name, "name"), *args, byref(handle))
+        self._calls.run(function, self._handle, c_text(name, "name"), *args, byref(handle))
         return parameter(self, name, handle.value)
 
     def begin_init(self) -> bool:
@@ -247,7 +282,7 @@ class Client(Local):
             return bool(self._chosen.pop())
         chosen = c_int32()
         try:
-            run(library().gradmesh_begin_init, self._handle, byref(chosen))
+            self._calls.run(library().gradmesh_begin_init, self._handle, byref(chosen))
         except BaseException:
             if chosen:  # just as it was interrupted; asking again would wait for itself
                 self._chosen.append(chosen)
@@ -256,7 +291,7 @@ class Client(Local):
 
     def finish_init(self) -> None:
         """Releases those who wait in `begin_init`."""
-        run(library().gradmesh_finish_init, self._handle)
+        self._calls.run(library().gradmesh_finish_init, self._handle)
 
     def flush(self) -> None:
         """Waits for the calls that have been started, and raises the first error that no `wait` has."""
@@ -264,7 +299,7 @@ class Client(Local):
 
     def exchange(self) -> None:
         """Under `exchange_every`, sends what has accrued and takes the store's values. Under "sync" every worker must call it."""
-        run(library().gradmesh_exchange, self._handle)
+        self._calls.run(library().gradmesh_exchange, self._handle)
 
     def leave(self) -> None:
         """Flushes, and tells the other workers not to wait for this one again. It can still pull and save."""
@@ -276,7 +311,7 @@ class Client(Local):
 
     def _settle(self, function: Any) -> None:
         self._calls.finish()
-        run(function, self._handle)
+        self._calls.run(function, self._handle)
         self._calls.report()
 
     def save(self, dir: StrPath, meta: object = None) -> None:
@@ -285,17 +320,40 @@ class Client(Local):
         A model that is there is replaced atomically. When several clients ask, it is written once. `meta` is anything that
         JSON can hold, for `gradmesh.inspect` to give back.
         """
-        run(library().gradmesh_save, self._handle, c_path(dir), None if meta is None else to_json(meta, "save: meta").encode())
+        self._calls.run(library().gradmesh_save, self._handle, c_path(dir), _c_meta(meta, "save"))
 
     def load(self, dir: StrPath) -> None:
         """Verifies a saved model and adds its parameters, so that training goes on exactly. If a name is taken, none is added."""
-        run(library().gradmesh_load, self._handle, c_path(dir))
+        self._calls.run(library().gradmesh_load, self._handle, c_path(dir))
+
+    def checkpoint(self, meta: object = None) -> None:
+        """Has the store write every parameter and its optimizer's state, after this client's pushes, to its own folder.
+
+        Other clients go on meanwhile. `meta` is anything that JSON can hold, for `restored` and `RolledBackError` to give back.
+        """
+        self.start_checkpoint(meta).wait()
+
+    def start_checkpoint(self, meta: object = None) -> Call[None]:
+        """Is `checkpoint`, but returns once steps may go on. `close` waits for the call, and `flush` does not."""
+        args = self._handle, _c_meta(meta, "checkpoint")
+        return self._calls.start(library().gradmesh_checkpoint, args, None, None, checkpoint=True)
+
+    def restored(self) -> Restored | None:
+        """Describes the checkpoint from which the store last started, unless it started empty."""
+        try:
+            return Restored(*read_checkpoint(library().gradmesh_restored, self._handle))
+        except NotFoundError:
+            return None
 
     def digest(self) -> str:
         """Returns the SHA-256 digest of all parameters' values, which `save` would record."""
         digest = ctypes.create_string_buffer(DIGEST_SIZE)
-        run(library().gradmesh_digest, self._handle, digest)
+        self._calls.run(library().gradmesh_digest, self._handle, digest)
         return digest.value.decode()
+
+
+def _c_meta(meta: object, what: str) -> bytes | None:
+    return None if meta is None else to_json(meta, f"{what}: meta").encode()
 
 
 def _type_for(values: Array | None) -> np.dtype[Any]:

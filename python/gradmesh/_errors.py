@@ -1,5 +1,7 @@
 """An exception for each kind of error. They are the same on every target."""
 
+from typing import Any
+
 
 class Error(Exception):
     """The base of Gradmesh's exceptions."""
@@ -59,6 +61,18 @@ class ProtocolError(Error):
 
 class UnavailableError(Error, ConnectionError):
     """A server or a worker that is missing. The message names it."""
+
+
+class RolledBackError(Error):
+    """Servers were lost, and with them whatever came after a checkpoint. The client is there again, and can go on.
+
+    Attributes:
+        step: the highest step among the checkpoint's parameters, or 0 if there was none.
+        meta: what was kept with it, or None.
+    """
+
+    step: int
+    meta: Any
 
 
 class ClosedError(Error):

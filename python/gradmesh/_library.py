@@ -39,6 +39,7 @@ _ERRORS: dict[int, type[_errors.Error]] = {
     16: _errors.ClosedError,
     CANCELLED: _errors.CancelledError,
     20: _errors.FileError,
+    22: _errors.RolledBackError,
 }
 
 TYPES = {np.dtype(name): i for i, name in enumerate(["float32", "float64", "int32", "uint32", "int64", "uint64"], 1)}
@@ -99,6 +100,8 @@ _ARGUMENTS: dict[str, tuple[Any, ...]] = {
     "load": (_handle, c_char_p, _pointer),
     "inspect": (c_char_p, _pointer, _pointer),
     "digest": (_handle, _pointer, _pointer),
+    "checkpoint": (_handle, c_char_p, _pointer),
+    **dict.fromkeys(["restored", "rolled_back"], (_handle, _pointer, _pointer)),
     "model_load": (c_char_p, c_char_p, _pointer, _pointer),
     "model_describe": (_handle, _pointer),
     **dict.fromkeys(["model_column", "model_class"], (_handle, c_size_t, _pointer)),
@@ -200,3 +203,10 @@ def read_text(fill: Callable[[Any], object], capacity: int = 1 << 10) -> str:
             raise
         return read_text(fill, text.length + 1)
     return data.raw[: text.length].decode()
+
+
+def read_checkpoint(function: Function, client: int) -> tuple[int, Any]:
+    """Returns the step and the meta that gradmesh_restored or gradmesh_rolled_back gives."""
+    step = c_uint64()
+    meta = read_text(lambda text: check(function(client, ctypes.byref(step), text)))
+    return step.value, json.loads(meta) if meta else None

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gradmesh._arrays import Array, Shape, as_ids, as_out, as_values
-from gradmesh._calls import Call, Local, run
+from gradmesh._calls import Call, Local
 from gradmesh._errors import InvalidError
 from gradmesh._library import BUFFER, TABLE, TYPES, WITH_RATE, WITH_WEIGHT, Function, ParamInfo, check, library
 
@@ -94,7 +94,7 @@ class _Parameter(Local):
         return _Transfer(function, (self._client._handle, buffer, 1), out, (values, ids))
 
     def _run(self, t: _Transfer) -> Any:
-        run(t.function, *t.args)
+        self._client._calls.run(t.function, *t.args)
         return t.out
 
     def _start(self, t: _Transfer) -> Call[Any]:
