@@ -54,6 +54,7 @@ linters:
             - {pkg: github.com/gradmesh/gradmesh/internal/embedded, desc: go through package gradmesh}
             - {pkg: github.com/gradmesh/gradmesh/internal/exchange, desc: go through package gradmesh}
             - {pkg: github.com/gradmesh/gradmesh/internal/remote, desc: go through package gradmesh}
+            - {pkg: github.com/gradmesh/gradmesh/internal/follow, desc: go through package gradmesh}
             - {pkg: github.com/gradmesh/gradmesh/internal/hub, desc: go through package gradmesh}
             - {pkg: github.com/gradmesh/gradmesh/internal/keeper, desc: go through package gradmesh}
         store-knows-no-layers-or-data:
@@ -70,6 +71,7 @@ linters:
             - "**/internal/embedded/**"
             - "**/internal/exchange/**"
             - "**/internal/remote/**"
+            - "**/internal/follow/**"
             - "**/internal/wire/**"
             - "**/internal/hub/**"
             - "**/internal/keeper/**"

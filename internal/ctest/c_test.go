@@ -145,7 +145,7 @@ func besideAModel(t *testing.T, dir string) string {
 // placesOf goes by the first word of a test's name.
 func placesOf(name string) map[string]place {
 	word, _, _ := strings.Cut(name, "_")
-	special := map[string]place{"servers": servers, "caught": servers, "absent": absent, "secure": secure, "dying": dying, "model": besideAModel}
+	special := map[string]place{"servers": servers, "caught": servers, "absent": absent, "secure": secure, "dying": dying, "cluster": inACluster, "alone": embedded, "model": besideAModel}
 	if p, ok := special[word]; ok {
 		return map[string]place{word: p}
 	}

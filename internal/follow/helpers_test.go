@@ -73,8 +73,9 @@ type job struct {
 	target  string
 	options pserver.Options
 	address string
-	board   *cluster.Board // nil for a lone server
-	servers []*pserver.Server
+	board   *cluster.Board    // nil for a lone server
+	servers []*pserver.Server // that are alive
+	all     []*pserver.Server
 }
 
 func newCluster(t testing.TB, servers int) *job {
@@ -82,6 +83,7 @@ func newCluster(t testing.TB, servers int) *job {
 	j := &job{t: t, target: url, address: "127.0.0.1:0", board: must(cluster.Open(ctx, url, wire.Security{}, time.Minute))}
 	t.Cleanup(func() { j.board.Close() })
 	j.options = pserver.Options{Cluster: url, Lease: time.Minute, Checkpoints: pserver.Checkpoints{Dir: t.TempDir(), Every: -1}}
+	t.Cleanup(j.close)
 	for range servers {
 		j.start()
 	}
@@ -92,6 +94,7 @@ func newCluster(t testing.TB, servers int) *job {
 func newLone(t testing.TB) *job {
 	address := testnet.Reserve(t)
 	j := &job{t: t, target: address, address: address, options: pserver.Options{Checkpoints: pserver.Checkpoints{Dir: t.TempDir(), Every: -1}}}
+	t.Cleanup(j.close)
 	j.start()
 	return j
 }
@@ -106,8 +109,14 @@ func eachJob(t *testing.T, test func(*testing.T, *job)) {
 func (j *job) start() {
 	s, err := pserver.Listen(j.address, j.options)
 	check(j.t, err)
-	j.t.Cleanup(func() { s.Close() })
-	j.servers = append(j.servers, s)
+	j.servers, j.all = append(j.servers, s), append(j.all, s)
+}
+
+// close comes after the clients have closed, which would otherwise wait to say goodbye.
+func (j *job) close() {
+	for _, s := range j.all {
+		s.Close()
+	}
 }
 
 // settle waits until the shards are on exactly the live servers, and returns that plan.

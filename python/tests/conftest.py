@@ -1,11 +1,14 @@
 import contextlib
+import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import sysconfig
 import tempfile
 import threading
+import time
 import venv
 from pathlib import Path
 
@@ -33,6 +36,58 @@ def start_server():
     for process in started:
         process.kill()
         process.communicate()
+
+
+def free_address():
+    with socket.socket() as s:
+        s.bind(("127.0.0.1", 0))
+        return f"127.0.0.1:{s.getsockname()[1]}"
+
+
+class Cluster:
+    """A job's server processes, which its clients find by `url`."""
+
+    def __init__(self, url, start):
+        self.url, self.start, self.servers = url, start, []
+
+    def join(self):
+        self.servers.append(self.start())
+        self.settle()
+
+    def drain(self):
+        server = self.servers.pop(0)
+        server.terminate()
+        assert server.wait() == 0
+        self.settle()
+
+    def lose(self):
+        self.servers.pop().kill()
+        self.settle()
+
+    def settle(self):
+        """Waits until the shards are on exactly the live servers."""
+        while True:
+            status = json.loads(subprocess.check_output([*COMMAND, "status", self.url, "--json"]))
+            if {s["address"] for s in status["servers"]} == {s.address for s in self.servers}:
+                return
+            time.sleep(0.1)
+
+
+@pytest.fixture
+def cluster(start_server, tmp_path):
+    """A cluster of two servers on a standalone etcd, which `make test-python` installs and names in $ETCD."""
+    clients, peers = f"http://{free_address()}", f"http://{free_address()}"
+    flags = [f"--listen-client-urls={clients}", f"--advertise-client-urls={clients}", f"--data-dir={tmp_path / 'etcd'}"]
+    flags += [f"--listen-peer-urls={peers}", f"--initial-advertise-peer-urls={peers}", f"--initial-cluster=default={peers}"]
+    with subprocess.Popen([os.environ["ETCD"], *flags], stderr=subprocess.DEVNULL, env={}) as etcd:
+        try:
+            url = clients.replace("http", "etcd") + "/job"
+            c = Cluster(url, lambda: start_server("--cluster", url, "--lease=3s", "--checkpoint-dir", tmp_path / "checkpoints"))
+            c.servers += [c.start(), c.start()]
+            c.settle()
+            yield c
+        finally:
+            etcd.kill()
 
 
 @pytest.fixture

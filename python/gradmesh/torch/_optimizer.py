@@ -13,7 +13,7 @@ import torch
 from torch import nn
 from torch.utils.weak import WeakIdKeyDictionary
 
-from gradmesh import ConflictError, Error, InvalidError, Optimizer
+from gradmesh import ConflictError, Error, InvalidError, Optimizer, RolledBackError
 from gradmesh.torch._session import Session, connect
 from gradmesh.torch._slots import Overlap, Slot, Terms, make_slot
 from gradmesh.torch._table import TableParameter
@@ -212,6 +212,8 @@ class RemoteOptimizer(torch.optim.Optimizer):
             slot.note = None
             try:
                 slot.receive()
+            except RolledBackError:
+                raise  # the session has put every slot in order
             except Error as error:
                 errors.append((slot, error))
         if errors:

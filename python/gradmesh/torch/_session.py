@@ -6,14 +6,14 @@ import warnings
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import torch
 
-from gradmesh import Call, Client, ConflictError, InvalidError, NotFoundError, Sum, Tensor
+from gradmesh import Call, Client, ConflictError, InvalidError, NotFoundError, RolledBackError, Sum, Tensor
 from gradmesh._arrays import Array
 from gradmesh._calls import Local
 from gradmesh.torch import _launch
@@ -60,6 +60,8 @@ class Session(Local):
         self._sums: dict[int, Tensor] = {}
         self._tables: dict[str, TableParameter] = {}
         self._slots: weakref.WeakValueDictionary[int, Slot] = weakref.WeakValueDictionary()  # the newest, by parameter
+        session = weakref.ref(self)  # the client's finalizer holds its calls
+        self.client._calls.on_rollback = lambda rollback: None if (alive := session()) is None else alive._go_back(rollback)
 
     def __enter__(self) -> "Session":
         return self
@@ -124,6 +126,28 @@ class Session(Local):
             )
         self.client.load(folder)
         self._loaded = True
+
+    def checkpoint(self, meta: object = None) -> None:
+        """Has the servers keep what `save` would, to go back to if one is lost. Call it between steps, on one rank or on all.
+
+        `meta` is anything that JSON can hold, for `RolledBackError` to give back.
+        """
+        self._settle()
+        self.client.checkpoint(meta)
+
+    def _go_back(self, rollback: RolledBackError) -> None:
+        """Forgets the step in progress, and gives the model the restored values. The error is raised afterwards."""
+        self._sums.clear()  # the checkpoint may lack them
+        for table in self._tables.values():
+            table.rows.forget()
+        slots = list(self._slots.values())
+        for slot in slots:
+            slot.note, slot.call, slot.parameter.grad = None, None, None
+        for slot in slots:
+            with suppress(NotFoundError):  # the next step says so
+                slot.refresh()
+        # The servers' highest step may be that of the ranks' counts, which are added up more often.
+        rollback.step = max((slot.remote.step for slot in slots), default=rollback.step)
 
     def _settle(self) -> None:
         """Makes the servers hold what the model does."""

@@ -153,6 +153,12 @@ class Rows:
         if self.session._consistency == "sync":
             self.read_again()
 
+    def forget(self) -> None:
+        """Drops what has been read ahead, and the gradients that are on their way."""
+        self._ahead.clear()
+        self.arriving.clear()
+        self._in_use, self._earlier = False, []
+
     def read_again(self) -> None:
         """Drops what has been prefetched, and starts on the next batch."""
         for request in self._ahead:
