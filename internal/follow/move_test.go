@@ -218,3 +218,18 @@ func BenchmarkSmallStep(b *testing.B) {
 		})
 	}
 }
+
+func TestARefusedStepIsRefusedForAllThroughAMove(t *testing.T) {
+	t.Parallel()
+	j := newCluster(t, 1)
+	early, late := counter(j.open(gradmesh.Options{Workers: 2}), "n"), counter(j.open(gradmesh.Options{Workers: 2, Rank: 1}), "n")
+	wantError(t, early.Push(ctx, nil), gradmesh.ErrShape, "")
+	want(t, "the count", value(t, early), 0)
+	next := early.StartPush(ctx, []int64{1})
+	j.start()
+	time.Sleep(2 * time.Second) // long enough for a move, unless that waits for the late worker
+	wantError(t, late.Push(ctx, []int64{10}), gradmesh.ErrShape, "the step is skipped")
+	check(t, errors.Join(late.Push(ctx, []int64{100}), next.Wait()))
+	j.settle()
+	want(t, "the count", value(t, early), 101)
+}
