@@ -44,8 +44,8 @@ var (
 	ErrRolledBack = param.ErrRolledBack
 )
 
-// A *RolledBack says that the servers have gone back to a checkpoint, which may
-// lack what the client has pushed, set or declared. Every call fails with it
+// RolledBack says that the servers have gone back to a checkpoint, which may lack
+// what the client has pushed, set or declared. Every call fails with a *RolledBack
 // until one has handed it to the program. The client is then where the servers
 // are: each parameter's Step is its restored version, open partials and accrued
 // gradients are gone, and the client has not left and is not chosen to initialise.

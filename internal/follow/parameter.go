@@ -159,11 +159,12 @@ func (p *parameter) attach(inner link.Param, undone bool) {
 		failure = p.link.undone.Load()
 	} else if inner == nil {
 		failure = errMissing
-	} else {
-		inner.SetPriority(p.currentPriority())
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if inner != nil {
+		inner.SetPriority(p.priority)
+	}
 	if inner == nil {
 		lacking := *p.Record()
 		lacking.Version = 0
@@ -180,12 +181,6 @@ func (p *parameter) attach(inner link.Param, undone bool) {
 	if p.missing = inner == nil; inner != nil {
 		p.use(inner)
 	}
-}
-
-func (p *parameter) currentPriority() int {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.priority
 }
 
 // waitingFor returns the calls that have yet to be given to a generation's parameter.

@@ -45,8 +45,17 @@ server          aggregation  waiting  pull    sent  received
 server          pushes  duplicates  dropped  deferred  refused
 127.0.0.1:3000  10      11          12       13        14
 `
+	job := &status.Job{State: "finished", Generation: 7, Step: 1200, Losses: 1, Spares: []string{"a:1", "b:2"}, Checkpoint: "00000003-step-1000", Digest: "ab12"}
+	const ofJob = `job         finished
+generation  7
+step        1,200
+checkpoint  00000003-step-1000
+losses      1
+spares      a:1 b:2
+digest      ab12
+`
 	for want, r := range map[string]status.Report{
-		"": {}, ofWorkers: {Workers: workers}, ofServers: {Servers: servers},
+		"": {}, ofJob: {Job: job}, ofWorkers: {Workers: workers}, ofServers: {Servers: servers},
 		ofWorkers + "\n" + ofServers: {Workers: workers, Servers: servers},
 	} {
 		if got := printed(t, r); got != want {
