@@ -55,6 +55,7 @@ type stake struct {
 var (
 	ErrStuck    = errors.New("a push that the checkpoint needs has not come")
 	errClaimed  = errors.New("a client is creating, saving or loading parameters")
+	errLate     = errors.New("a worker has yet to hear that a step was refused")
 	errReleased = errors.New("the hold has ended")
 )
 
@@ -72,6 +73,7 @@ func (host *Host) Hold(stay bool) (*Hold, error) {
 	sessions := slices.Collect(maps.Values(h.sessions))
 	h.mu.Unlock()
 
+	late := false
 	for name, p := range d.parameters {
 		furthest := map[*session]mark{}
 		if h.server == 0 {
@@ -81,7 +83,7 @@ func (host *Host) Hold(stay bool) (*Hold, error) {
 		}
 		for _, u := range p.units {
 			u.mu.Lock()
-			u.stake = &stake{hold: d}
+			u.stake, late = &stake{hold: d}, late || u.steps.hasLateWorker()
 			for s, t := range u.tracks {
 				m, most := t.mark(), furthest[s]
 				furthest[s] = mark{max(most.pushes, m.pushes), max(most.sets, m.sets)}
@@ -98,8 +100,16 @@ func (host *Host) Hold(stay bool) (*Hold, error) {
 			}
 		}
 	}
+	if stay && late {
+		d.Release()
+		return nil, errLate // its push would join the others' next
+	}
 	d.tally.Store(host.Tally())
 	return d, nil
+}
+
+func (st *steps) hasLateWorker() bool {
+	return st != nil && st.group.has(func(s *session) bool { return s.isActive() && st.clocks.Late(s.Rank) })
 }
 
 // markKeys returns a client's names in a parameter's marks. The second is the
