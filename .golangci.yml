@@ -31,6 +31,7 @@ linters:
         trainer-uses-only-the-client:
           files:
             - "**/internal/train/**"
+            - "**/internal/crew/**"
             - "**/internal/monitor/**"
             - "**/internal/job/**"
             - "**/internal/nn/**"
@@ -92,6 +93,7 @@ linters:
           deny:
             - {pkg: github.com/gradmesh/gradmesh/model}
             - {pkg: github.com/gradmesh/gradmesh/internal/train}
+            - {pkg: github.com/gradmesh/gradmesh/internal/crew}
             - {pkg: github.com/gradmesh/gradmesh/internal/monitor}
             - {pkg: github.com/gradmesh/gradmesh/internal/job}
             - {pkg: github.com/gradmesh/gradmesh/internal/nn}

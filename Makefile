@@ -31,7 +31,7 @@ test-go:
 	go test ./...
 	@# The race detector allocates, so allocations are counted without it.
 	go test -race -skip NothingIsAllocated $(CONCURRENT)
-	go test -race ./internal/train -run 'SameJob|SeveralRuns|Async|Staleness|Echoes|FailedRun|BestModel'
+	go test -race ./internal/train -run 'SameJob|SeveralRuns|Async|Staleness|Echoes|FailedRun|BestModel|SeededFaults/[01]$$|ComeAndGo'
 
 lint: $(GOLANGCI) lint-python
 	$(GOLANGCI) run

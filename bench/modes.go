@@ -10,6 +10,7 @@ import (
 
 	"github.com/gradmesh/gradmesh"
 	"github.com/gradmesh/gradmesh/bench/contest"
+	"github.com/gradmesh/gradmesh/internal/crew"
 	"github.com/gradmesh/gradmesh/internal/job"
 	"github.com/gradmesh/gradmesh/internal/monitor"
 	"github.com/gradmesh/gradmesh/internal/train"
@@ -31,7 +32,7 @@ func (b *bench) trainAdult(ctx context.Context, t job.Training, o train.Options)
 	j.Features.Label = "income"
 	o.Out, o.Force, o.Console = filepath.Join(b.dir, "modes"), true, monitor.New(io.Discard)
 	o.Workers, o.Servers, o.Threads = 3, 2, runtime.GOMAXPROCS(0)
-	return train.Run(ctx, j, o)
+	return runJob(ctx, j, o)
 }
 
 func (b *bench) modesQuality(ctx context.Context) error {
@@ -66,11 +67,11 @@ func (b *bench) slowWorker(ctx context.Context) error {
 		var share float64
 		for i, slowness := range []time.Duration{1, 5} {
 			s, err := b.trainAdult(ctx, job.Training{Consistency: consistency, Epochs: new(1), Batch: new(64), ValidateEvery: new(job.WholeEpoch)},
-				train.Options{Stepped: func(rank int) {
+				train.Options{Hooks: crew.Hooks{Stepped: func(rank int) {
 					if time.Sleep(pad); rank == 0 {
 						time.Sleep((slowness - 1) * pad)
 					}
-				}})
+				}}})
 			if err != nil {
 				return err
 			}

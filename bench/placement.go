@@ -46,7 +46,7 @@ func (b *bench) trial(path string, o train.Options, settings ...string) func(con
 		defer os.RemoveAll(o.Out)
 		runtime.GC()
 		began := time.Now()
-		s, err := train.Run(ctx, j, o)
+		s, err := runJob(ctx, j, o)
 		if err != nil {
 			return trial{}, err
 		}

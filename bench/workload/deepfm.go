@@ -8,11 +8,11 @@ import (
 	"time"
 
 	"github.com/gradmesh/gradmesh"
+	"github.com/gradmesh/gradmesh/internal/crew"
 	"github.com/gradmesh/gradmesh/internal/engine"
 	"github.com/gradmesh/gradmesh/internal/feature"
 	"github.com/gradmesh/gradmesh/internal/job"
 	"github.com/gradmesh/gradmesh/internal/nn"
-	"github.com/gradmesh/gradmesh/internal/train"
 	"github.com/gradmesh/gradmesh/optim"
 )
 
@@ -96,7 +96,7 @@ func (d DeepFM) Run(ctx context.Context, threads int) (float64, error) {
 		return 0, err
 	}
 	lanes := *j.Training.Lanes
-	devices, err := train.OpenDevices(d.Device, threads, lanes)
+	devices, err := crew.OpenDevices(d.Device, threads, lanes)
 	if err != nil {
 		return 0, err
 	}

@@ -59,7 +59,7 @@ func run() int {
 		started = true
 		return nil
 	}
-	root.AddCommand(trainCommand(threads), workerCommand(), predictCommand(threads), evalCommand(threads), inspectCommand())
+	root.AddCommand(trainCommand(threads), workerCommand(threads), predictCommand(threads), evalCommand(threads), inspectCommand())
 	root.AddCommand(pserverCommand(threads), statusCommand())
 
 	cmd, err := root.ExecuteContextC(ctx)

@@ -6,12 +6,39 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strconv"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/rogpeppe/go-internal/testscript"
 )
 
-func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"gradmesh": main}) }
+func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"gradmesh": rigged}) }
+
+// These in the environment make workers misbehave.
+const (
+	gateVariable      = "TEST_GATE"      // steps are slow until this file exists
+	poisonVariable    = "TEST_POISON"    // whoever comes to this step is killed
+	stillbornVariable = "TEST_STILLBORN" // a worker's process ends at once
+)
+
+func rigged() {
+	if os.Getenv(stillbornVariable) != "" && os.Args[1] == "worker" {
+		os.Exit(3)
+	}
+	gate, poison := os.Getenv(gateVariable), os.Getenv(poisonVariable)
+	hooks.Stepping = func(_ int, step uint64) bool {
+		if _, err := os.Stat(gate); gate != "" && err != nil {
+			time.Sleep(60 * time.Millisecond)
+		}
+		if poison == strconv.FormatUint(step, 10) {
+			time.Sleep(100 * time.Millisecond) // for the step before to close
+			_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
+		}
+		return false
+	}
+	main()
+}
 
 // Each script in testdata/script is a user at a terminal.
 func TestScripts(t *testing.T) {

@@ -47,6 +47,7 @@ var keyFlags = []struct{ name, key, usage string }{
 
 func trainCommand(threads *int) *cobra.Command {
 	var options train.Options
+	var member membership
 	var dryRun, asJSON bool
 	cmd := &cobra.Command{
 		Use:   "train {DATA... --label COL | JOB.yaml} --out DIR",
@@ -85,12 +86,7 @@ COLS is a comma-separated list of names, positions from 1, ranges (15-40) or all
 			if dryRun {
 				return printResolved(cmd, j, options)
 			}
-			if options.Workers > 1 || options.Servers > 0 {
-				if options.Program, err = os.Executable(); err != nil {
-					return fmt.Errorf("cannot start children: %w", err)
-				}
-			}
-			summary, err := train.Run(cmd.Context(), j, options)
+			summary, err := runJob(cmd, j, options, &member)
 			if options.Console.Close(); summary != nil && asJSON {
 				err = errors.Join(err, printJSON(cmd.OutOrStdout(), summary))
 			} else if summary != nil {
@@ -103,7 +99,9 @@ COLS is a comma-separated list of names, positions from 1, ranges (15-40) or all
 	f := cmd.Flags()
 	f.SortFlags = false
 	f.StringVar(&options.Out, "out", "", "write the model and its resolved job to `DIR`")
-	f.BoolVar(&options.Force, "force", false, "replace a model that is already in DIR")
+	f.BoolVar(&options.Force, "force", false, "replace a model that is already in DIR and, without --resume, any checkpoints")
+	f.BoolVar(&options.Resume, "resume", false, "go on from the newest checkpoint, if there is any; or join the job, if it is running")
+	options.Checkpoints.AddTo(f)
 	f.BoolVar(&dryRun, "dry-run", false, "print the resolved job, and train nothing")
 	f.BoolVar(&asJSON, "json", false, "write the closing summary as JSON")
 	f.StringArray("valid", nil, "validate on `DATA`, which steers training (may be repeated)")
@@ -123,18 +121,45 @@ COLS is a comma-separated list of names, positions from 1, ranges (15-40) or all
 	f.Float64("lr", 0, "give every parameter the rate `X` (default: about 0.1 for tables, 0.001 for tensors)")
 	f.Float64("l2", 0, "an L2 penalty `X` for each occurrence of an id")
 	f.StringArray("set", nil, "set any key of the job file: `KEY=VALUE` (may be repeated)")
-	f.StringVar(&options.Device, "device", "cpu", "compute on `NAME`: cpu, cuda, or a list such as cpu:0,cpu:1 or cuda:0,cuda:1")
+	f.StringVar(&options.Device, "device", "cpu", deviceUsage)
 	f.StringVar(&options.Trace, "trace", "", "write what each device did, and when, to `FILE`, for Perfetto or chrome://tracing")
 	f.IntVar(&options.Workers, "workers", 1, "share the work among `N` processes")
 	f.Func("servers", "keep the parameters in `N` server processes (default: in this one)", func(value string) (err error) {
 		if options.Servers, err = strconv.Atoi(value); err != nil {
-			return errors.New("want a number: train starts its own servers, and cannot use running ones")
+			return errors.New("want a number: train starts its own servers, and others join by --cluster")
 		}
 		return nil
 	})
-	f.DurationVar(&options.Timeout, "timeout", train.DefaultTimeout, "fail if a worker or a server stalls for this `DURATION`")
+	f.DurationVar(&options.Timeout, "timeout", train.DefaultTimeout, "give up a worker or a server that stalls for this `DURATION`")
 	f.Var((*flags.Size)(&options.MaxMemory), "max-memory", "fail before the parameters in any one process take more than `SIZE`, such as 8GiB")
+	member.addTo(f, "let other processes join at `HOST:PORT`; with --cluster, listen there for workers (default 127.0.0.1:0)")
 	return cmd
+}
+
+func runJob(cmd *cobra.Command, j *job.Job, o train.Options, member *membership) (*monitor.Summary, error) {
+	f := cmd.Flags()
+	o.Retain = f.Changed("checkpoint-every") || f.Changed("checkpoint-dir") || f.Changed("keep-checkpoints")
+	probes, err := member.apply(&o)
+	if err != nil {
+		return nil, err
+	}
+	defer probes.Close()
+	children := o.Workers > 1 || o.Servers > 0
+	if children {
+		if o.Program, err = os.Executable(); err != nil {
+			return nil, fmt.Errorf("cannot start children: %w", err)
+		}
+	}
+	if o.Cluster == "" && (children || o.Listen != "") {
+		etcd, err := member.host(&o, f, cmd.ErrOrStderr())
+		if err != nil {
+			return nil, err
+		}
+		defer etcd.Close()
+	} else if o.Cluster == "" {
+		o.Seated(true) // there is nothing to join
+	}
+	return train.Run(cmd.Context(), j, o)
 }
 
 func checkWhere(o train.Options) error {

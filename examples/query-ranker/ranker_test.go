@@ -12,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/gradmesh/gradmesh/internal/etcd/etcdtest"
 	"github.com/gradmesh/gradmesh/internal/job"
 	"github.com/gradmesh/gradmesh/internal/monitor"
 	"github.com/gradmesh/gradmesh/internal/train"
@@ -49,9 +50,11 @@ func TestOneDigestOnEveryLayout(t *testing.T) {
 							must(0, j.Set(key, value))
 						}
 						var log strings.Builder
-						s := must(train.Run(t.Context(), j, train.Options{
-							Out: t.TempDir(), Threads: 2, Servers: servers, Workers: workers, Device: devices, Console: monitor.New(&log),
-						}))
+						o := train.Options{Out: t.TempDir(), Threads: 2, Servers: servers, Workers: workers, Device: devices, Console: monitor.New(&log)}
+						if servers > 0 || workers > 1 {
+							o.Cluster, o.Hosts = etcdtest.URL(t), true
+						}
+						s := must(train.Run(t.Context(), j, o))
 						layout := fmt.Sprintf("%s, %s, %d servers, %d workers, %s", rule, storage, servers, workers, devices)
 						if want == "" {
 							want, rules[s.Digest] = s.Digest, rule

@@ -45,3 +45,8 @@ func Claim(ctx context.Context, v vault.Vault, job string) error {
 	}
 	return err
 }
+
+// Adopt marks a vault as one job's, whoever's it was, for a caller that has checked what is in it.
+func Adopt(ctx context.Context, v vault.Vault, job string) error {
+	return vault.WriteFile(ctx, v, ownerFile, []byte(job+"\n"))
+}

@@ -26,9 +26,10 @@ type Process struct {
 	exited     chan struct{}
 }
 
-// Start runs a command, which finds files at descriptors 3 and up.
-func Start(name string, command []string, files []*os.File) (*Process, error) {
+// Start runs a command, which finds files at descriptors 3 and up, and env added to its environment.
+func Start(name string, command, env []string, files []*os.File) (*Process, error) {
 	p := &Process{name: name, cmd: exec.Command(command[0], command[1:]...), exited: make(chan struct{})}
+	p.cmd.Env = append(os.Environ(), env...)
 	// In a group of its own, a child is spared the terminal's Ctrl-C, which is
 	// for its parent to act on. And if it is stopped when the parent is killed,
 	// the system wakes it with a hangup.
@@ -60,6 +61,9 @@ func Start(name string, command []string, files []*os.File) (*Process, error) {
 // String returns the child's name and process id.
 func (p *Process) String() string { return fmt.Sprintf("%s (pid %d)", p.name, p.cmd.Process.Pid) }
 
+// Exited is closed when the child has ended.
+func (p *Process) Exited() <-chan struct{} { return p.exited }
+
 // Wait waits for the child to end, and returns an error that says how it did,
 // even if that was with status 0.
 func (p *Process) Wait() error {
@@ -67,8 +71,7 @@ func (p *Process) Wait() error {
 	cause := p.cmd.ProcessState.String()
 	if status, ok := p.cmd.ProcessState.Sys().(syscall.WaitStatus); ok && status.Signal() == syscall.SIGKILL {
 		cause = "it was killed, perhaps for want of memory"
-	}
-	if words := strings.TrimSpace(p.complaints.kept.String()); words != "" {
+	} else if words := strings.TrimSpace(p.complaints.kept.String()); words != "" && !p.cmd.ProcessState.Success() {
 		cause += "; it wrote:\n" + words
 	}
 	return fmt.Errorf("%v ended: %s", p, cause)
@@ -97,11 +100,18 @@ func Stop(grace time.Duration, children ...*Process) (err error) {
 	return err
 }
 
-// A head keeps the start of what is written to it, where a crash names its cause.
-type head struct{ kept bytes.Buffer }
+// A head keeps the start of the last burst that is written to it, where a crash names its cause.
+type head struct {
+	kept bytes.Buffer
+	last time.Time
+}
 
 func (h *head) Write(text []byte) (int, error) {
-	const mostBytes = 2048
+	const mostBytes, lull = 2048, 10 * time.Second
+	if time.Since(h.last) > lull {
+		h.kept.Reset()
+	}
+	h.last = time.Now()
 	h.kept.Write(text[:min(len(text), mostBytes-h.kept.Len())])
 	return len(text), nil
 }

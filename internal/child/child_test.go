@@ -9,7 +9,7 @@ import (
 )
 
 func shell(t *testing.T, script string, files ...*os.File) *Process {
-	p, err := Start("shell", []string{"sh", "-c", script}, files)
+	p, err := Start("shell", []string{"sh", "-c", script}, nil, files)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -43,7 +43,7 @@ func TestABadEndIsExplained(t *testing.T) {
 	if err := Stop(0, shell(t, "exec sleep 600")); err == nil || !strings.Contains(err.Error(), "did not exit") {
 		t.Errorf("got %v", err)
 	}
-	if _, err := Start("nobody", []string{"/absent"}, nil); err == nil || !strings.Contains(err.Error(), "start nobody") {
+	if _, err := Start("nobody", []string{"/absent"}, nil, nil); err == nil || !strings.Contains(err.Error(), "start nobody") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -83,9 +83,11 @@ func move(d disk, staging, dir string) error {
 	// later renames and lose the earlier.
 	for _, stage := range [][]string{names, {ManifestName}} {
 		for _, name := range stage {
-			if err := d.rename(filepath.Join(staging, name), filepath.Join(dir, name)); err != nil {
+			from := filepath.Join(staging, name)
+			if err := d.rename(from, filepath.Join(dir, name)); err != nil {
 				return err
 			}
+			_ = os.Remove(from) // a rename leaves it if both names are links to one file
 		}
 		if err := d.sync(folder); err != nil {
 			return err

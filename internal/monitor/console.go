@@ -5,8 +5,10 @@ package monitor
 import (
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -23,15 +25,15 @@ const (
 	logInterval = 10 * time.Second
 )
 
-// A Console writes progress. One goroutine may use it.
+// A Console writes progress. Any goroutine may call Say and Warn, and one the rest.
 type Console struct {
 	out      io.Writer
 	terminal bool
+	mu       sync.Mutex    // guards out, and changes to bars
 	bars     *mpb.Progress // nil unless a bar is showing
 	bar      *mpb.Bar
 	captions atomic.Pointer[[2]string] // before and after the bar
 	shown    time.Time
-	began    time.Time // of training
 }
 
 // New returns a console, with a progress bar if out is a terminal.
@@ -42,6 +44,8 @@ func New(out io.Writer) *Console {
 
 // Close takes the bar off the screen. It comes back with the next progress.
 func (c *Console) Close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	if c.bars != nil {
 		c.bar.Abort(true)
 		c.bars.Wait()
@@ -49,7 +53,12 @@ func (c *Console) Close() {
 	}
 }
 
+// Say prints a line about something that has happened.
+func (c *Console) Say(line string) { c.println(Text(line)) }
+
 func (c *Console) println(line string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	if c.bars != nil {
 		fmt.Fprintln(c.bars, line)
 	} else {
@@ -71,6 +80,8 @@ func (c *Console) show(before string, done, total int64, after string) {
 		return
 	}
 	c.captions.Store(&[2]string{before + " ", fmt.Sprintf(" %3d%%  %s", 100*share/full, after)})
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	if c.bars == nil {
 		caption := func(i int) decor.Decorator {
 			return decor.Any(func(decor.Statistics) string { return c.captions.Load()[i] })
@@ -95,13 +106,14 @@ type Progress struct {
 	Records, EpochRecords int64 // of this epoch: done, and in all
 	Step                  uint64
 	Examples              int64
-	Loss                  float64 // the mean since the last Validation
+	Loss                  float64 // the mean since the last Validation; NaN if nobody has seen those steps
+	Elapsed               time.Duration
 }
 
 // Stepped shows a step.
 func (c *Console) Stepped(p Progress) {
-	if c.due() {
-		rate := float64(p.Examples) / time.Since(c.began).Seconds()
+	if c.due() && !math.IsNaN(p.Loss) {
+		rate := float64(p.Examples) / p.Elapsed.Seconds()
 		c.show(fmt.Sprintf("epoch %d/%d", p.Epoch+1, p.Epochs), p.Records, p.EpochRecords,
 			fmt.Sprintf("loss %.4f  %s examples/s", p.Loss, Count(int64(rate))))
 	}
@@ -117,7 +129,10 @@ type Validation struct {
 
 // Validated prints a line of the learning curve.
 func (c *Console) Validated(v Validation) {
-	line := fmt.Sprintf("epoch %5.2f  loss %.4f", float64(v.Epoch)+float64(v.Records)/float64(v.EpochRecords), v.Loss)
+	line := fmt.Sprintf("epoch %5.2f", float64(v.Epoch)+float64(v.Records)/float64(v.EpochRecords))
+	if !math.IsNaN(v.Loss) {
+		line += fmt.Sprintf("  loss %.4f", v.Loss)
+	}
 	if v.Report != nil {
 		line += "  valid:"
 		for _, m := range metrics {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"strings"
 	"text/tabwriter"
-	"time"
 
 	"github.com/gradmesh/gradmesh/internal/feature"
 	"github.com/gradmesh/gradmesh/internal/feed"
@@ -49,17 +48,6 @@ func inGroups(n int64) string {
 
 // Warn prints something that the user should know.
 func (c *Console) Warn(warning string) { c.println("warning: " + Text(warning)) }
-
-// Started says where training runs, and what its mode gives up.
-func (c *Console) Started(t *job.Training, workers int, target string) {
-	if target != "" {
-		c.println(fmt.Sprintf("workers: %d; to watch them: gradmesh status %s", workers, target))
-	}
-	if loss := t.Varies(); loss != "" {
-		c.println("note: " + loss)
-	}
-	c.began = time.Now()
-}
 
 // Task describes what a model predicts.
 func Task(spec feature.Spec) string {

@@ -18,17 +18,18 @@ import (
 
 // A Summary is the outcome of a training run.
 type Summary struct {
-	Out, Digest            string
-	Spec                   feature.Spec
-	Valid, Test            *metric.Report // of the model that was kept
-	KeptStep, Steps        uint64
-	Examples               int64
-	Elapsed                time.Duration // with Validating, and without Saving
-	StoppedEarly           bool
-	Skipped, SkippedInTest int   // bad rows
-	Cut, CutInTest         int64 // cells longer than their column's max_length
-	Validating, Saving     time.Duration
-	Status                 status.Report // without servers, it has only the one worker
+	Out, Digest             string
+	Spec                    feature.Spec
+	Valid, Test             *metric.Report // of the model that was kept
+	KeptStep, Steps         uint64
+	Examples                int64
+	Elapsed                 time.Duration // with Validating, and without Saving
+	StoppedEarly            bool
+	Skipped, SkippedInTest  int   // bad rows
+	Cut, CutInTest          int64 // cells longer than their column's max_length
+	Validating, Saving      time.Duration
+	Recoveries, Checkpoints int
+	Status                  status.Report // without servers, it has only the one worker
 }
 
 // MarshalJSON names what `inspect` and `eval` also report as they do.
@@ -41,9 +42,11 @@ func (s *Summary) MarshalJSON() ([]byte, error) {
 		StoppedEarly bool           `json:"stopped_early"`
 		Skipped      int            `json:"skipped_rows"`
 		Cut          int64          `json:"cut_cells,omitempty"`
+		Recoveries   int            `json:"recoveries"`
+		Checkpoints  int            `json:"checkpoints"`
 		Valid        *metric.Report `json:"valid,omitempty"`
 		Test         *Evaluation    `json:"test,omitempty"`
-	}{s.Digest, s.KeptStep, s.Steps, s.Examples, s.StoppedEarly, s.Skipped, s.Cut, s.Valid, s.tested()})
+	}{s.Digest, s.KeptStep, s.Steps, s.Examples, s.StoppedEarly, s.Skipped, s.Cut, s.Recoveries, s.Checkpoints, s.Valid, s.tested()})
 }
 
 // An Evaluation is a model's metrics on some files, with what was amiss in them.
@@ -81,6 +84,12 @@ func (s *Summary) Print(out io.Writer) error {
 		fmt.Fprintf(w, "data %s, forward %s, backward %s, push %s, pull %s; ", span(t.Data), span(t.Forward), span(t.Backward), span(t.Push), span(t.Pull))
 	}
 	fmt.Fprintf(w, "validation %s, saving %s", span(s.Validating), span(s.Saving))
+	if s.Recoveries > 0 {
+		fmt.Fprintf(w, "\nrecoveries\t%d", s.Recoveries)
+	}
+	if s.Checkpoints > 0 {
+		fmt.Fprintf(w, "\ncheckpoints\t%d written", s.Checkpoints)
+	}
 	if s.Skipped > 0 {
 		fmt.Fprintf(w, "\nbad rows\t%s skipped", Count(int64(s.Skipped)))
 	}

@@ -18,10 +18,11 @@ import (
 
 // Meta is the trainer's section of a model's manifest.
 type Meta struct {
-	Job      *job.Job         `json:"job"`
-	Encoder  *feature.Encoder `json:"encoder"`
-	Position Position         `json:"position"`
-	Valid    *metric.Report   `json:"valid,omitempty"`
+	Job      *job.Job          `json:"job"`
+	Encoder  *feature.Encoder  `json:"encoder"`
+	Data     *feed.Fingerprint `json:"data,omitempty"` // that it was trained on
+	Position Position          `json:"position"`
+	Valid    *metric.Report    `json:"valid,omitempty"`
 }
 
 // A Position is how far training has come.

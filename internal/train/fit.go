@@ -9,7 +9,8 @@ import (
 	"time"
 
 	"github.com/gradmesh/gradmesh"
-	"github.com/gradmesh/gradmesh/internal/feed"
+	"github.com/gradmesh/gradmesh/internal/checkpoint"
+	"github.com/gradmesh/gradmesh/internal/crew"
 	"github.com/gradmesh/gradmesh/internal/job"
 	"github.com/gradmesh/gradmesh/internal/metric"
 	"github.com/gradmesh/gradmesh/internal/monitor"
@@ -17,54 +18,302 @@ import (
 	"github.com/gradmesh/gradmesh/internal/scorer"
 )
 
-// A run is a job in training, as the parent steers it.
+// A run is a job in training, as its leader steers it: in stretches of steps,
+// between which all workers have settled and everything else happens.
 type run struct {
-	job     *job.Job
-	set     *feed.Set
-	crew    *crew
-	client  *gradmesh.Client
-	scorer  *scorer.Scorer
-	console *monitor.Console
-	staging string
+	*task
+	state
+	crew *crew.Crew
+	stop context.Context // ends when the leader is to step down
+	// record makes the state known to whoever may lead next.
+	record func() error
 
-	at           scorer.Position
-	epochRecords int64 // an estimate while epochSteps is zero
-	epochSteps   int64 // only sets when to validate; whole groups make it vary
-	validated    tally // the crew's total at the last validation
-	plateau      plateau
-	summary      monitor.Summary
+	pace    int64     // batches in a stretch
+	clocked time.Time // when Elapsed was last brought up to date
+	timetable
 }
 
-// errEnough ends training early.
-var errEnough = errors.New("validation has stopped improving")
+// A generation is the parameters, for as long as their servers and the workers stay the same.
+type generation struct {
+	crew.Rig        // the leader's, to validate and save
+	target   string // the workers'
+	version  uint64 // of the parameters, if they are trained in step
+	// begin, unless nil, is called when the workers are ready, and the position is known.
+	begin func(workers int) error
+	// unsettled, unless nil, reports whether servers wait to join or to leave.
+	unsettled func() bool
+	// checkpoint returns once steps may go on, and wait once the checkpoint is whole.
+	checkpoint func(ctx context.Context, meta json.RawMessage) (wait func() (name string, err error))
+}
 
-// fit trains a resolved job, and leaves the best model in staging.
-func fit(outer context.Context, j *job.Job, graph *nn.Graph, set *feed.Set, o Options, staging string) (*monitor.Summary, error) {
-	began := time.Now()
-	ctx, cancel := context.WithCancelCause(outer)
-	defer cancel(nil)
-	site := &site{Options: o, cancel: cancel}
-	r := &run{job: j, set: set, console: o.Console, staging: staging, epochRecords: set.TrainRecords, plateau: newPlateau(j.Training)}
-	err := site.start(ctx, j, graph, set)
-	if err == nil {
-		o.Console.Started(&j.Training, o.Workers, site.target())
-		r.crew, r.client, r.scorer = site.crew, site.rigs[0].client, scorer.New(site.rigs[0].engine, set.Encoder)
-		err = r.train(ctx)
+// How long a stretch takes. In step, that is what a signal or a new worker waits. Where
+// batches are dealt it can be cut short, and only bounds what a new leader repeats.
+const (
+	stretchInStep = 250 * time.Millisecond
+	stretchDealt  = 10 * time.Second
+)
+
+// poll is the time between two looks at something that gives no signal.
+const poll = 20 * time.Millisecond
+
+func newRun(stop context.Context, t *task, c *crew.Crew) *run {
+	r := &run{task: t, crew: c, stop: stop, record: func() error { return nil }, pace: 1, clocked: time.Now()}
+	if r.lastTime = r.clocked; c.Deals() {
+		r.pace = job.WholeEpoch
 	}
+	return r
+}
+
+func (r *run) training() *job.Training { return &r.charter.Job.Training }
+
+// restore goes back to a checkpoint, or to the beginning if it has no meta. It returns the ledger of that time.
+func (r *run) restore(text json.RawMessage) (ledger, error) {
+	m := meta{Progress: beginning(r.training(), r.set)}
+	if text != nil {
+		if err := decode(text, "the checkpoint", &m); err != nil {
+			return ledger{}, err
+		} else if err := r.charter.differs(m.identity, "its checkpoint"); err != nil {
+			return ledger{}, err
+		}
+	}
+	r.progress = m.Progress
+	r.lastStep = r.step()
+	return m.Ledger, nil
+}
+
+// drive trains until the job is finished, or the generation must end.
+func (r *run) drive(ctx context.Context, g *generation) error {
+	// A leader that is to step down waits for a stretch and a checkpoint, and for nothing else.
+	brief, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(r.stop, cancel)()
+	unlessStopped := func(err error) error {
+		if r.stop.Err() != nil && errors.Is(err, context.Canceled) {
+			return nil
+		}
+		return err
+	}
+	if err := unlessStopped(r.muster(brief, g)); err != nil {
+		return err
+	}
+	for scores := scorer.New(g.Engine, r.set.Encoder); ; {
+		if r.stop.Err() == nil {
+			if err := unlessStopped(r.review(brief, g, scores)); err != nil {
+				return err
+			}
+		}
+		if r.Finished {
+			_ = r.collect(true) // it has warned
+			return nil
+		}
+		if err := r.pause(ctx, g); err != nil {
+			return err
+		}
+		if err := r.stretch(ctx, g); err != nil {
+			return err
+		}
+	}
+}
+
+// muster returns when some workers are ready, and the position is that of the parameters.
+func (r *run) muster(ctx context.Context, g *generation) error {
+	var exchanges int64
+	if !r.crew.Deals() {
+		if exchanges = int64(g.version - r.Version); exchanges < 0 {
+			return fmt.Errorf("the parameters are at version %d, but had reached %d", g.version, r.Version)
+		}
+	}
+	for looks := 0; ; looks++ {
+		workers, err := r.crew.Enlist(ctx, g.target, &r.At, exchanges)
+		if err != nil {
+			return err
+		} else if workers > 0 {
+			if r.Version = g.version; g.begin == nil {
+				return nil
+			}
+			return g.begin(workers)
+		}
+		if looks == int(time.Second/poll) {
+			r.say("waiting for a worker")
+		}
+		if err := sleep(ctx, poll); err != nil {
+			return err
+		} else if r.moving(g) {
+			if err := r.pause(ctx, g); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// stretch takes some steps, but none past a validation or a checkpoint.
+func (r *run) stretch(ctx context.Context, g *generation) error {
+	began, from, at := time.Now(), r.At.Batch, r.At
+	n := wholeRounds(min(r.pace, r.untilCheckpoint()), r.crew.Round())
+	done, err := r.crew.Run(ctx, &at, crew.Stretch{
+		To: min(from+n, r.Due), FirstStep: r.FirstStep, RateScale: r.Plateau.RateScale,
+		Progress: func(at crew.Position, t crew.Tally) bool {
+			now := r.progress
+			now.advance(at, t)
+			r.Console.Stepped(r.describe(&now))
+			return r.crew.Deals() && (time.Since(began) > stretchDealt || r.mustPause(g))
+		},
+	})
+	r.advance(at, done)
+	if g.version = r.Version; err != nil {
+		return err
+	}
+	if r.crew.Deals() {
+		r.pace = min(2*r.pace, job.WholeEpoch)
+		return r.record()
+	} else if taken := at.Batch - from; taken > 0 {
+		r.pace = max(1, min(4*r.pace, int64(float64(taken)*stretchInStep.Seconds()/max(time.Since(began).Seconds(), 1e-6))))
+	}
+	return nil
+}
+
+func (r *run) describe(p *progress) monitor.Progress {
+	return monitor.Progress{
+		Epoch: p.At.Epoch, Epochs: *r.training().Epochs, Records: p.At.Records, EpochRecords: max(p.At.Records, p.EpochRecords),
+		Step: p.step(), Examples: p.position().Examples, Loss: p.Loss / p.Weight, Elapsed: r.Elapsed + time.Since(r.clocked),
+	}
+}
+
+// reckon brings the ledger up to date.
+func (r *run) reckon() {
+	skipped, cut := r.crew.Flaws()
+	r.Skipped, r.Cut = max(r.Skipped, skipped, r.set.Skipped()), max(r.Cut, cut, r.set.Cut())
+	r.Elapsed, r.clocked = r.Elapsed+time.Since(r.clocked), time.Now()
+}
+
+// review does what is due at this position: a validation, the next epoch, or the end.
+// If it fails, the progress is as it was.
+func (r *run) review(ctx context.Context, g *generation, scores *scorer.Scorer) error {
+	if !r.At.Over && r.At.Batch < r.Due || len(r.At.Redo) > 0 {
+		return nil
+	}
+	p := r.progress
+	if p.At.Over {
+		p.EpochSteps, p.EpochRecords = p.At.Batch, p.At.Records
+	}
+	if p.Validated != p.step() {
+		if err := r.validate(ctx, g, scores, &p); err != nil {
+			return err
+		}
+	}
+	// However flat the curve, every record gets its turn once.
+	p.StoppedEarly = p.Plateau.exhausted() && (p.At.Epoch > 0 || p.EpochSteps > 0 && p.At.Records == p.EpochRecords)
+	if p.Finished = p.StoppedEarly || p.At.Over && p.At.Epoch+1 == *r.training().Epochs; !p.Finished {
+		if p.At.Over {
+			p.nextEpoch()
+		}
+		p.schedule(r.training(), r.crew.Round())
+	} else if r.set.ValidRecords == 0 {
+		if err := r.save(ctx, g, &p, nil); err != nil {
+			return err
+		}
+	}
+	old := r.Best
+	r.progress = p
+	err := r.record()
+	if err == nil && old.Name != p.Best.Name {
+		r.out.discard(old)
+	}
+	return err
+}
+
+// validate reports on the model, and keeps it if it is the best so far.
+func (r *run) validate(ctx context.Context, g *generation, scores *scorer.Scorer, p *progress) error {
+	v := monitor.Validation{Progress: r.describe(p)}
+	p.Validated, p.Loss, p.Weight = p.step(), 0, 0
+	if r.set.ValidRecords > 0 {
+		began := time.Now()
+		report, err := scores.Evaluate(ctx, r.set.Valid(ctx, scorer.Batch))
+		if r.Validating += time.Since(began); err != nil {
+			return fmt.Errorf("validation after step %d: %w", p.step()-1, err)
+		}
+		if report.LogLoss == nil && report.RMSE == nil {
+			return errors.New("every validation row has weight 0")
+		}
+		if report.Groups > 0 && report.GroupAUC == nil && !p.Plateau.Seen {
+			r.Console.Warn("no group of the validation rows has two different labels, so there are no metrics within groups")
+		}
+		v.Report, v.Best = &report, p.Plateau.observe(report.Loss())
+	}
+	v.RateScale = p.Plateau.RateScale
+	if r.Console.Validated(v); v.Best {
+		return r.save(ctx, g, p, v.Report)
+	}
+	return nil
+}
+
+func (r *run) save(ctx context.Context, g *generation, p *progress, valid *metric.Report) error {
+	defer func(began time.Time) { r.Saving += time.Since(began) }(time.Now())
+	meta, err := json.Marshal(scorer.Meta{Job: r.charter.Job, Encoder: r.set.Encoder, Data: &r.charter.Data, Position: p.position(), Valid: valid})
 	if err != nil {
-		site.fail(explain(err))
-		<-ctx.Done()
-		site.abandon()
-		return nil, cmp.Or(outer.Err(), site.name(context.Cause(ctx)))
+		return err
 	}
-	s := &r.summary
-	s.Out, s.Spec = o.Out, set.Encoder.Spec()
-	s.Skipped, s.Cut = r.crew.flaws(set)
-	s.Steps, s.Examples, s.Elapsed = r.at.Step, r.at.Examples, time.Since(began)-s.Saving
-	if s.Status, err = site.finish(outer); err != nil {
-		o.Console.Warn("after the model was saved: " + err.Error())
+	b := newBest(p.step(), valid)
+	info, err := g.Client.Save(ctx, r.out.folderOf(b), meta)
+	if err != nil {
+		r.out.discard(b)
+	}
+	b.Digest = info.Digest
+	p.Best = b
+	return err
+}
+
+// conclude publishes the model of a run that has finished, and scores the test data.
+func (r *run) conclude(ctx context.Context, status gradmesh.Status) (*monitor.Summary, error) {
+	r.reckon()
+	if err := r.out.publish(ctx, r.charter.Job, r.Best, r.archive); err != nil {
+		return nil, err
+	}
+	if !r.charter.Retain {
+		// Until the job is over, a server that joins looks for its mark.
+		if err := cmp.Or(r.archive.clear(ctx), checkpoint.Adopt(ctx, r.archive.Vault, r.charter.Out)); err != nil {
+			r.Console.Warn("the model is saved, but its checkpoints could not be removed: " + err.Error())
+		}
+	}
+	s := &monitor.Summary{
+		Out: r.charter.Out, Digest: r.Best.Digest, Spec: r.set.Encoder.Spec(), Valid: r.Best.Valid, KeptStep: r.Best.Step,
+		Steps: r.step(), Examples: r.position().Examples, StoppedEarly: r.StoppedEarly, Skipped: r.Skipped, Cut: r.Cut,
+		Elapsed: r.Elapsed - r.Saving, Validating: r.Validating, Saving: r.Saving, Recoveries: r.Recoveries, Checkpoints: r.ledger.Checkpoints,
+		Status: status,
+	}
+	if len(r.charter.Job.Data.Test) > 0 {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(r.stop, cancel)()
+		if err := r.test(ctx, s); err != nil {
+			return s, fmt.Errorf("the model is saved, but its test failed: %w", err)
+		}
 	}
 	return s, nil
+}
+
+// test scores the model as it was published.
+func (r *run) test(ctx context.Context, s *monitor.Summary) error {
+	saved, err := scorer.Load(ctx, r.out.dir, r.Threads)
+	if err != nil {
+		return err
+	}
+	defer saved.Close()
+	d := &r.charter.Job.Data
+	report, flaws, err := saved.Evaluate(ctx, d.Test, d.SkipBadRows)
+	if err == nil {
+		s.Test, s.SkippedInTest, s.CutInTest = &report, flaws.Skipped, flaws.Cut
+	}
+	return err
 }
 
 // explain says what a user can do about an error.
@@ -75,110 +324,5 @@ func explain(err error) error {
 	case errors.Is(err, gradmesh.ErrLimit):
 		return fmt.Errorf("%w; the model needs more memory, a higher --max-memory, or tables that are bounded by rows", err)
 	}
-	return err
-}
-
-func (r *run) train(ctx context.Context) (err error) {
-	t := &r.job.Training
-	if !r.set.Estimated {
-		r.epochSteps = r.set.Steps(*t.Batch)
-	}
-	for epoch := 0; epoch < *t.Epochs && err == nil; epoch++ {
-		r.at.Epoch = epoch
-		err = r.epoch(ctx)
-	}
-	if r.summary.StoppedEarly = errors.Is(err, errEnough); r.summary.StoppedEarly {
-		return nil
-	} else if err == nil && r.set.ValidRecords == 0 {
-		return r.save(ctx, nil)
-	}
-	return err
-}
-
-// epoch has the crew run from one validation to the next.
-func (r *run) epoch(ctx context.Context) error {
-	start := r.crew.total()
-	var steps, records int64
-	progress := func() {
-		now := r.crew.total()
-		steps, records = now.Steps-start.Steps, now.Examples-start.Examples
-		if r.at.Step, r.at.Examples = uint64(now.Steps), now.Examples; now.Steps > r.validated.Steps {
-			r.console.Stepped(r.progress(records))
-		}
-	}
-	for over := false; !over; {
-		var err error
-		o := order{Epoch: r.at.Epoch, From: steps, To: steps + r.stretch(steps), Step: r.at.Step, RateScale: r.plateau.rateScale}
-		if over, err = r.crew.run(ctx, o, progress); err != nil {
-			return err
-		}
-		if over {
-			r.epochSteps, r.epochRecords = steps, records
-		}
-		if err := r.validate(ctx, records); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// stretch returns how many steps to take, after so many of the epoch, before
-// validating. A validation needs an exchange, so it waits until one is due.
-func (r *run) stretch(steps int64) int64 {
-	n := nextValidation(steps, r.epochSteps) - steps
-	if every := r.job.Training.ValidateEvery; every != nil {
-		n = int64(*every) - int64(r.at.Step)%int64(*every)
-	}
-	round := r.crew.round()
-	return (min(n, job.WholeEpoch) + round - 1) / round * round
-}
-
-func (r *run) progress(records int64) monitor.Progress {
-	now := r.crew.total()
-	return monitor.Progress{
-		Epoch: r.at.Epoch, Epochs: *r.job.Training.Epochs, Records: records, EpochRecords: max(records, r.epochRecords),
-		Step: r.at.Step, Examples: r.at.Examples, Loss: (now.Loss - r.validated.Loss) / (now.Weight - r.validated.Weight),
-	}
-}
-
-// validate reports on the model, and keeps it if it is the best so far.
-func (r *run) validate(ctx context.Context, records int64) error {
-	if uint64(r.validated.Steps) != r.at.Step {
-		v := monitor.Validation{Progress: r.progress(records)}
-		r.validated = r.crew.total()
-		if r.set.ValidRecords > 0 {
-			began := time.Now()
-			report, err := r.scorer.Evaluate(ctx, r.set.Valid(ctx, scorer.Batch))
-			if r.summary.Validating += time.Since(began); err != nil {
-				return fmt.Errorf("validation after step %d: %w", r.at.Step-1, err)
-			}
-			if report.LogLoss == nil && report.RMSE == nil {
-				return errors.New("every validation row has weight 0")
-			}
-			if report.Groups > 0 && report.GroupAUC == nil && !r.plateau.seen {
-				r.console.Warn("no group of the validation rows has two different labels, so there are no metrics within groups")
-			}
-			v.Report, v.Best = &report, r.plateau.observe(report.Loss())
-		}
-		v.RateScale = r.plateau.rateScale
-		if r.console.Validated(v); v.Best {
-			return r.save(ctx, v.Report)
-		}
-	}
-	// However flat the curve, every record gets its turn once.
-	if r.plateau.exhausted() && (r.at.Epoch > 0 || r.epochSteps > 0 && records == r.epochRecords) {
-		return errEnough
-	}
-	return nil
-}
-
-func (r *run) save(ctx context.Context, valid *metric.Report) error {
-	defer func(began time.Time) { r.summary.Saving += time.Since(began) }(time.Now())
-	meta, err := json.Marshal(scorer.Meta{Job: r.job, Encoder: r.set.Encoder, Position: r.at, Valid: valid})
-	if err != nil {
-		return err
-	}
-	info, err := r.client.Save(ctx, r.staging, meta)
-	r.summary.Digest, r.summary.KeptStep, r.summary.Valid = info.Digest, r.at.Step, valid
 	return err
 }

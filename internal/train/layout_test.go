@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/gradmesh/gradmesh"
+	"github.com/gradmesh/gradmesh/internal/etcd/etcdtest"
 	"github.com/gradmesh/gradmesh/internal/job"
 	"github.com/gradmesh/gradmesh/internal/monitor"
 )
@@ -18,7 +19,9 @@ import (
 // layout gives each worker the same number of threads. All run in this process.
 func layout(t *testing.T, servers, workers, threads int) Options {
 	o := options(t, workers*threads)
-	o.Servers, o.Workers = servers, workers
+	if o.Servers, o.Workers = servers, workers; servers > 0 || workers > 1 {
+		o.Cluster, o.Hosts = etcdtest.URL(t), true
+	}
 	return o
 }
 
@@ -160,21 +163,6 @@ func TestAStreamOfUnknownLengthIsShared(t *testing.T) {
 	dealt := mustRun(t, newJob(t, path, append(settings, "training.consistency=staleness:1")...), layout(t, 1, 3, 1))
 	if dealt.Examples != 2*(rows-want.Valid.Examples) || dealt.Steps != want.Steps {
 		t.Errorf("%d examples in %d steps, want %d in %d", dealt.Examples, dealt.Steps, want.Examples, want.Steps)
-	}
-}
-
-func TestAWorkerThatIsStuckIsNamed(t *testing.T) {
-	for _, consistency := range []string{"sync", "async"} {
-		o := layout(t, 1, 2, 1)
-		o.Timeout, o.Stepped = 500*time.Millisecond, func(rank int) {
-			if rank == 1 {
-				time.Sleep(3 * time.Second)
-			}
-		}
-		_, err := Run(t.Context(), newJob(t, clicks(t, 6, 500), append(slices.Clone(binary), "training.lanes=2", "training.consistency="+consistency)...), o)
-		if err == nil || !strings.Contains(err.Error(), "worker 1") {
-			t.Errorf("%s: got %v", consistency, err)
-		}
 	}
 }
 

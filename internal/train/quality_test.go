@@ -23,8 +23,7 @@ func TestLooseModesOnAdult(t *testing.T) {
 		"lanes: 4, exchange: epoch, epochs: 10",
 	} {
 		j := newJob(t, "../../examples/adult/train.csv.gz", "features.label=income", "data.test=../../examples/adult/test.csv.gz", "training={"+mode+"}")
-		o := options(t, 1)
-		o.Workers = 3
+		o := layout(t, 0, 3, 1)
 		auc := *mustRun(t, j, o).Test.AUC
 		if t.Log(mode, auc); !(auc >= 0.915) {
 			t.Errorf("%s: AUC %g", mode, auc)

@@ -9,14 +9,15 @@ import (
 // A plateau follows the validation loss, and decides when to cut the rate and
 // when to stop.
 type plateau struct {
-	cutAfter, stopAfter int // zero for never
-	cutFactor           float64
+	CutAfter  int     `json:"cut_after"` // zero for never
+	StopAfter int     `json:"stop_after"`
+	CutFactor float64 `json:"cut_factor"`
 
-	best      float64 // the lowest loss
-	mark      float64 // the loss at the last real gain
-	idle      int     // validations since then
-	seen      bool
-	rateScale float64
+	Best      float64 `json:"best"` // the lowest loss
+	Mark      float64 `json:"mark"` // the loss at the last real gain
+	Idle      int     `json:"idle"` // validations since then
+	Seen      bool    `json:"seen"`
+	RateScale float64 `json:"rate_scale"`
 }
 
 // leastGain is the share by which the loss must fall to count as progress.
@@ -24,30 +25,30 @@ type plateau struct {
 const leastGain = 1e-4
 
 func newPlateau(t job.Training) plateau {
-	p := plateau{rateScale: 1}
+	p := plateau{RateScale: 1}
 	if t.CutAfter != nil && t.CutFactor != nil && t.StopAfter != nil {
-		p.cutAfter, p.cutFactor, p.stopAfter = *t.CutAfter, *t.CutFactor, *t.StopAfter
+		p.CutAfter, p.CutFactor, p.StopAfter = *t.CutAfter, *t.CutFactor, *t.StopAfter
 	}
 	return p
 }
 
 // observe takes a validation's loss, and reports whether it is the best so far.
 func (p *plateau) observe(loss float64) (best bool) {
-	if p.idle++; !p.seen || loss < p.mark*(1-leastGain) {
-		p.mark, p.idle = loss, 0
+	if p.Idle++; !p.Seen || loss < p.Mark*(1-leastGain) {
+		p.Mark, p.Idle = loss, 0
 	}
-	if p.idle > 0 && p.cutAfter > 0 && p.idle%p.cutAfter == 0 {
+	if p.Idle > 0 && p.CutAfter > 0 && p.Idle%p.CutAfter == 0 {
 		// The floor keeps the scale from reaching zero, which would stand for one.
-		p.rateScale = max(p.rateScale*p.cutFactor, 1e-30)
+		p.RateScale = max(p.RateScale*p.CutFactor, 1e-30)
 	}
-	if best = !p.seen || loss < p.best; best {
-		p.best = loss
+	if best = !p.Seen || loss < p.Best; best {
+		p.Best = loss
 	}
-	p.seen = true
+	p.Seen = true
 	return best
 }
 
-func (p *plateau) exhausted() bool { return p.stopAfter > 0 && p.idle >= p.stopAfter }
+func (p *plateau) exhausted() bool { return p.StopAfter > 0 && p.Idle >= p.StopAfter }
 
 // nextValidation returns after how many steps of an epoch to validate next,
 // when so many have been taken. epochSteps is zero while unknown.

@@ -1,6 +1,6 @@
 // Package train carries out a job, from its files to a model folder: epochs,
-// validation, when to stop, and the processes that share the work. Package
-// engine takes the steps.
+// validation, when to stop, checkpoints, and going on after a failure. Package
+// crew takes the steps.
 package train
 
 import (
@@ -8,91 +8,174 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
-	"math/bits"
-	"path/filepath"
-	"slices"
+	"sync"
 	"time"
 
-	"github.com/gradmesh/gradmesh"
-	"github.com/gradmesh/gradmesh/internal/feature"
+	"github.com/gradmesh/gradmesh/internal/cluster"
+	"github.com/gradmesh/gradmesh/internal/crew"
 	"github.com/gradmesh/gradmesh/internal/feed"
+	"github.com/gradmesh/gradmesh/internal/flags"
 	"github.com/gradmesh/gradmesh/internal/job"
-	"github.com/gradmesh/gradmesh/internal/kernel"
-	"github.com/gradmesh/gradmesh/internal/metric"
 	"github.com/gradmesh/gradmesh/internal/monitor"
 	"github.com/gradmesh/gradmesh/internal/nn"
-	"github.com/gradmesh/gradmesh/internal/scorer"
 	"github.com/gradmesh/gradmesh/internal/trace"
+	"github.com/gradmesh/gradmesh/internal/wire"
 )
 
 // Options say where a job runs. A model that is trained in step, exchanging
 // gradients for every batch, does not depend on them.
 type Options struct {
 	Out     string
-	Force   bool // replace a model in Out
+	Force   bool // replace a model in Out and, without Resume, any checkpoints
+	Resume  bool
 	Threads int
 	Device  string
 	Trace   string // a file for a trace of the devices; none if empty
 	Console *monitor.Console
 
-	Workers, Servers int           // default 1, and 0 to keep the parameters in this process
-	Timeout          time.Duration // for a worker or a server to answer; default DefaultTimeout
-	MaxMemory        int64         // bytes of parameters on each server, or in this process; 0 for no limit
-	// Program is the gradmesh command, for children. Without it, the workers and
-	// servers all run in this process.
-	Program string
-	// Stepped, unless nil, is called after each step by the workers in this
-	// process. It lets a test or a benchmark slow one down.
-	Stepped func(rank int)
+	Checkpoints flags.Checkpoints // Dir is in Out by default; From implies Resume
+	Retain      bool              // the checkpoints outlast a job that succeeds
+	MaxMemory   int64             // bytes of parameters on each server, or in this process; 0 for no limit
 
-	trace *trace.File // once Trace has been begun
+	// Cluster is the URL of the job's board. Without one, everything is in this process.
+	Cluster string
+	// Hosts is set if the board ends with this process. So does the job, then, and
+	// without Servers this process holds the parameters.
+	Hosts            bool
+	Workers, Servers int           // to start here. A lone worker, the default, is this process
+	Timeout          time.Duration // for a worker or a server to answer; default DefaultTimeout
+	Listen           string        // for workers, when this process leads; default loopback
+	Advertise        string
+	Lease            time.Duration
+	Security         wire.Security
+	Seated           func(bool) // unless nil, it hears whether this process is a member
+	// Program is the gradmesh command, for children, and Secure the flags that give them Security
+	// but for its token. Without a program, the workers and servers all run in this process.
+	Program string
+	Secure  []string
+
+	crew.Hooks // for the workers in this process
 }
 
 // DefaultTimeout is the client's.
 const DefaultTimeout = time.Minute
 
-// Run resolves the job, trains it, and publishes the best model in o.Out. If
-// it fails before that, o.Out is as it was. If only scoring the test data
-// fails, it returns the summary with the error.
+func (o *Options) setDefaults() {
+	o.Workers, o.Timeout, o.Listen = max(o.Workers, 1), cmp.Or(o.Timeout, DefaultTimeout), cmp.Or(o.Listen, "127.0.0.1:0")
+	o.Resume, o.Checkpoints.Keep = o.Resume || o.Checkpoints.From != "", cmp.Or(o.Checkpoints.Keep, 2)
+}
+
+// A task is a job, with what one process has opened for it.
+type task struct {
+	Options
+	charter charter
+	graph   *nn.Graph
+	set     *feed.Set
+	trace   *trace.File    // may be nil
+	board   *cluster.Board // nil in one process
+	out     *output        // nil in a process that cannot lead
+	archive *archive       // likewise
+	// vacancy, unless nil, is the board on which this process has yet to start the job.
+	vacancy *cluster.View
+	reading sync.WaitGroup // workers that may still read the set
+}
+
+func (t *task) post() crew.Post {
+	return crew.Post{Threads: t.Threads, Device: t.Device, Trace: t.trace, Timeout: t.charter.Timeout, Security: t.Security}
+}
+
+func (t *task) station(p crew.Post) *crew.Station {
+	return &crew.Station{Post: p, Job: t.charter.Job, Graph: t.graph}
+}
+
+func (t *task) say(format string, args ...any) { t.Console.Say(fmt.Sprintf(format, args...)) }
+
+func (t *task) close() {
+	if t.set != nil {
+		go func() {
+			t.reading.Wait()
+			_ = t.set.Close() // its files have no names
+		}()
+	}
+	if t.archive != nil {
+		if t.out.over {
+			ctx, cancel := context.WithTimeout(context.Background(), t.Timeout)
+			defer cancel()
+			t.archive.clearIfEmpty(ctx)
+		}
+		_ = t.archive.Close() // every file in it has been committed
+	}
+	if t.out != nil {
+		t.out.release()
+	}
+	if t.board != nil {
+		_ = t.board.Close()
+	}
+}
+
+// Run resolves the job, trains it, and publishes the best model in o.Out. If it
+// fails before that, o.Out is as it was but for checkpoints. If only scoring the
+// test data fails, it returns the summary with the error. There is no summary if
+// o.Resume finds the job finished.
+//
+// When ctx ends in mid-training, Run writes a checkpoint before it returns.
 func Run(ctx context.Context, j *job.Job, o Options) (*monitor.Summary, error) {
-	o.Workers, o.Timeout = max(o.Workers, 1), cmp.Or(o.Timeout, DefaultTimeout)
-	if err := check(j, o); err != nil {
+	if o.setDefaults(); o.Cluster == "" && (o.Workers > 1 || o.Servers > 0) {
+		return nil, errors.New("several processes need a cluster")
+	} else if err := check(j, o); err != nil {
 		return nil, err
 	}
-	out, err := claim(o.Out, o.Force)
+	t := &task{Options: o}
+	defer t.close()
+	live, err := t.arrive(ctx)
 	if err != nil {
 		return nil, err
 	}
-	defer out.release()
 	if o.Trace != "" {
-		if o.trace, err = trace.Create(o.Trace); err != nil {
+		if t.trace, err = trace.Create(o.Trace); err != nil {
 			return nil, fmt.Errorf("--trace: %w", err)
 		}
 		defer func() {
-			if err := o.trace.Finish(); err != nil {
+			if err := t.trace.Finish(); err != nil {
 				o.Console.Warn("--trace: " + err.Error())
 			}
 		}()
 	}
-	set, graph, err := prepare(ctx, j, o, out.staging)
+	if t.set, t.graph, err = prepare(ctx, j, o, t.out.work); err != nil {
+		return nil, err
+	}
+	mine, err := identify(j, t.set)
 	if err != nil {
 		return nil, err
 	}
-	defer set.Close()
-	summary, err := fit(ctx, j, graph, set, o, out.staging)
+	finished := ""
+	if live {
+		err = mine.differs(t.charter.identity, "the job that is running at "+o.Cluster)
+	} else {
+		finished, err = t.start(ctx, mine)
+	}
 	if err != nil {
 		return nil, err
+	} else if finished != "" {
+		t.say("%s already has this job's model, with digest %s; there is nothing to resume", o.Out, finished)
+		return nil, t.announce(ctx, finished)
 	}
-	if err := out.publish(j); err != nil {
-		return nil, err
+	if placement, _ := crew.Place(j, t.graph, t.post().Divide(o.Workers, 0)); placement != nil {
+		o.Console.Placed(t.graph, *placement)
 	}
-	if len(j.Data.Test) > 0 {
-		if err := test(ctx, j, o, summary); err != nil {
-			return summary, fmt.Errorf("the model is saved, but its test failed: %w", err)
-		}
+	if loss := j.Training.Varies(); loss != "" {
+		t.say("note: %s", loss)
 	}
-	return summary, nil
+	fit := t.fitAlone
+	if t.board != nil {
+		fit = t.fitTogether
+	}
+	summary, err := fit(ctx)
+	if summary != nil {
+		summary.Out = o.Out
+	}
+	t.out.over = t.board == nil || t.vacancy != nil || t.board.View().Outcome != nil
+	return summary, err
 }
 
 // Resolve fills in what the job leaves to inference and defaults, and trains nothing.
@@ -105,117 +188,4 @@ func Resolve(ctx context.Context, j *job.Job, o Options) error {
 		return err
 	}
 	return set.Close()
-}
-
-// check reports the faults that should not wait for a pass over the data.
-func check(j *job.Job, o Options) error {
-	if err := cmp.Or(j.Check(), checkLanes(&j.Training, o.Workers)); err != nil {
-		return err
-	}
-	out, _ := filepath.Abs(o.Out)
-	for _, path := range slices.Concat(j.Data.Train, j.Data.Valid, j.Data.Test) {
-		folder, _ := filepath.Abs(path)
-		if inside, err := filepath.Rel(folder, out); o.Out != "" && err == nil && filepath.IsLocal(inside) {
-			return &job.Error{Err: fmt.Errorf("--out lies in %s, so the model would be read as data", path)}
-		}
-	}
-	return checkDevices(j, o)
-}
-
-// checkLanes refuses workers that would have nothing to do.
-func checkLanes(t *job.Training, workers int) error {
-	if t.Lanes == nil || workers <= *t.Lanes || cmp.Or(t.Consistency, gradmesh.Sync) != gradmesh.Sync {
-		return nil
-	}
-	return &job.Error{Err: fmt.Errorf("%d workers need a lane each, but the job has %d; give --lanes %d or more",
-		workers, *t.Lanes, 1<<bits.Len(uint(workers-1)))}
-}
-
-func prepare(ctx context.Context, j *job.Job, o Options, cacheDir string) (*feed.Set, *nn.Graph, error) {
-	d, f := &j.Data, &j.Features
-	set, err := feed.Open(ctx, feed.Config{
-		Train: d.Train, Valid: d.Valid, Holdout: d.Holdout, Shuffle: d.Shuffle == nil || *d.Shuffle,
-		SkipBadRows: d.SkipBadRows, Format: d.Format, Spec: f.Spec,
-		Hints: j.Hints(),
-		Seed:  j.Training.Seed, Threads: o.Threads, CacheDir: cacheDir, Progress: o.Console.Reading,
-	})
-	if err != nil {
-		return nil, nil, err
-	}
-	graph, err := resolve(ctx, j, set, o)
-	if err != nil {
-		return nil, nil, errors.Join(err, set.Close())
-	}
-	return set, graph, nil
-}
-
-func resolve(ctx context.Context, j *job.Job, set *feed.Set, o Options) (*nn.Graph, error) {
-	spec := set.Encoder.Spec()
-	j.Data.Format, j.Data.Holdout = set.Format, set.Holdout
-	if len(j.Data.Test) > 0 {
-		if err := feed.Check(j.Data.Test, set.Format, set.Encoder, true); err != nil {
-			return nil, err
-		}
-	}
-	// Labels and predictions are float32s, whose steps must be fine beside the labels' spread.
-	if l := set.Encoder.Labels(); spec.Task == feature.Regression && math.Abs(l.Mean) > l.Deviation*(1<<18) {
-		return nil, fmt.Errorf("the labels lie near %g and differ too little for 32-bit numbers; subtract a constant from them", l.Mean)
-	}
-	facts := job.Facts{Spec: spec, Validating: set.ValidRecords > 0, GroupSize: set.GroupSize}
-	if !set.Estimated {
-		facts.Records = set.TrainRecords
-	}
-	if p := set.Encoder.Labels().Mean; spec.Task == feature.Binary && p > 0 && p < 1 {
-		facts.LogOdds = kernel.Log64(p / (1 - p))
-	}
-	var err error
-	if facts.BagSize, err = bagSize(ctx, set); err != nil {
-		return nil, err
-	}
-	preset := ""
-	if j.Model.Layers == nil {
-		preset = j.PresetFor(spec)
-	}
-	graph, err := j.Resolve(facts)
-	if err = cmp.Or(err, checkLanes(&j.Training, o.Workers)); err != nil {
-		return nil, err
-	}
-	o.Console.Plan(j, preset, set)
-	if spec.Group != "" && !metric.WithinGroups(spec, graph.Ranking) {
-		o.Console.Warn(fmt.Sprintf("the group column %q has no effect: rows are compared only if each has one score and a label", spec.Group))
-	}
-	return graph, nil
-}
-
-// bagSize returns the mean number of ids in the bags and sequences of the first examples.
-func bagSize(ctx context.Context, set *feed.Set) (size float64, err error) {
-	var b *feature.Batch
-	for i, c := range set.Encoder.Spec().Columns {
-		if !c.Kind.Ragged() {
-			continue
-		}
-		if b == nil {
-			stream := set.Train(ctx, 0, 1024)
-			defer stream.Close()
-			if b, err = stream.Next(); err != nil {
-				return 0, err
-			}
-		}
-		size += float64(len(b.Columns[i].IDs)) / float64(b.N)
-	}
-	return size, nil
-}
-
-// test scores the model as it was published.
-func test(ctx context.Context, j *job.Job, o Options, s *monitor.Summary) error {
-	saved, err := scorer.Load(ctx, o.Out, o.Threads)
-	if err != nil {
-		return err
-	}
-	defer saved.Close()
-	report, flaws, err := saved.Evaluate(ctx, j.Data.Test, j.Data.SkipBadRows)
-	if err == nil {
-		s.Test, s.SkippedInTest, s.CutInTest = &report, flaws.Skipped, flaws.Cut
-	}
-	return err
 }

@@ -165,7 +165,7 @@ func TestAFailedRunLeavesTheOldModel(t *testing.T) {
 	cancel()
 	fails(cancelled, "canceled")
 
-	rival, err := claim(o.Out, true)
+	rival, err := claim(o.Out)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -207,7 +207,7 @@ func TestAPlateauCutsTheRateAndThenStops(t *testing.T) {
 	p := newPlateau(job.Training{CutAfter: new(2), CutFactor: new(0.5), StopAfter: new(4)})
 	var got []string
 	for _, loss := range []float64{5, 4, 4.5, 4, 3, 2.99999, 3.1, 3.1, 3.1} {
-		got = append(got, fmt.Sprint(p.observe(loss), p.rateScale, p.exhausted()))
+		got = append(got, fmt.Sprint(p.observe(loss), p.RateScale, p.exhausted()))
 	}
 	want := []string{
 		"true 1 false", "true 1 false", "false 1 false", "false 0.5 false", "true 0.5 false",

@@ -14,8 +14,10 @@ import (
 	"testing"
 
 	"github.com/gradmesh/gradmesh"
+	"github.com/gradmesh/gradmesh/internal/crew"
 	"github.com/gradmesh/gradmesh/internal/device/cuda"
 	"github.com/gradmesh/gradmesh/internal/engine"
+	"github.com/gradmesh/gradmesh/internal/etcd/etcdtest"
 	"github.com/gradmesh/gradmesh/internal/feature"
 	"github.com/gradmesh/gradmesh/internal/job"
 	"github.com/gradmesh/gradmesh/internal/monitor"
@@ -78,6 +80,7 @@ func TestWorkersOnAGPUHaveTheCPUsDigest(t *testing.T) {
 	sameDigestEverywhere(t, func(devices string) string {
 		summary, err := train.Run(t.Context(), adult(t), train.Options{
 			Out: filepath.Join(t.TempDir(), "model"), Threads: 2, Workers: 2, Device: devices, Console: monitor.New(io.Discard),
+			Cluster: etcdtest.URL(t), Hosts: true,
 		})
 		cuda.Must(t, err)
 		return summary.Digest
@@ -175,7 +178,7 @@ func sameDigestOnGeneratedData(t *testing.T, j *job.Job, spec feature.Spec) {
 	cuda.Must(t, err)
 	sameDigestEverywhere(t, func(name string) string {
 		ctx, lanes, r := t.Context(), *j.Training.Lanes, rand.New(rand.NewPCG(1, 2))
-		devices, err := train.OpenDevices(name, 4, lanes)
+		devices, err := crew.OpenDevices(name, 4, lanes)
 		cuda.Must(t, err)
 		defer func() { cuda.Must(t, devices.Close()) }()
 		client, err := gradmesh.Open(ctx, "", gradmesh.Options{Lanes: lanes, Seed: j.Training.Seed})

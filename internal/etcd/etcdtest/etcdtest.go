@@ -1,5 +1,5 @@
-// Package etcdtest runs a standalone etcd of three members for tests, from the
-// programs in the folder $ETCD_BIN.
+// Package etcdtest runs etcd for tests: an embedded one, or a standalone one of
+// three members from the programs in the folder $ETCD_BIN.
 package etcdtest
 
 import (

@@ -1,4 +1,4 @@
-package train
+package crew
 
 import (
 	"errors"
@@ -36,8 +36,8 @@ func OpenDevices(list string, threads, lanes int) (engine.Devices, error) {
 	return open(append(names, slices.Repeat(gpus, 1<<(bits.Len(uint(passes))-1)-1)...), 1)
 }
 
-// place returns where a worker runs each layer, or nil if the job does not place them.
-func place(j *job.Job, g *nn.Graph, p post) (*nn.Placement, error) {
+// Place returns where a worker runs each layer, or nil if the job does not place them.
+func Place(j *job.Job, g *nn.Graph, p Post) (*nn.Placement, error) {
 	auto, named := j.Placement == job.AutoPlacement, slices.ContainsFunc(j.Model.Layers, func(l nn.Layer) bool { return l.Device != "" })
 	others, err := parseDevices(p.Device)
 	if err != nil || j.Placement == job.NoPlacement || !auto && !named {
@@ -55,8 +55,8 @@ func place(j *job.Job, g *nn.Graph, p post) (*nn.Placement, error) {
 }
 
 // openDevices opens the devices of a worker with so many lanes.
-func openDevices(j *job.Job, g *nn.Graph, p post, lanes int) (d engine.Devices, err error) {
-	placement, err := place(j, g, p)
+func openDevices(j *job.Job, g *nn.Graph, p Post, lanes int) (d engine.Devices, err error) {
+	placement, err := Place(j, g, p)
 	if err != nil {
 		return d, err
 	}
@@ -74,7 +74,7 @@ func openDevices(j *job.Job, g *nn.Graph, p post, lanes int) (d engine.Devices, 
 	for _, dev := range d.List {
 		tracks = append(tracks, dev.Name.String())
 	}
-	d.Trace, err = p.Trace.Join(p.Rank, p.Workers, tracks)
+	d.Trace, err = p.Trace.Join(p.Slot, max(p.Slots, 1), tracks)
 	return d, err
 }
 
@@ -127,8 +127,8 @@ func shareGPUs(list string, workers, rank int) string {
 	return strings.Join(slices.Concat(gpus[first:min(len(gpus), max(first+1, (rank+1)*len(gpus)/workers))], own), ",")
 }
 
-// checkDevices reports a device that cannot be used.
-func checkDevices(j *job.Job, o Options) error {
+// CheckDevices reports a device, of the job's or of the --device flag's, that cannot be used.
+func CheckDevices(j *job.Job, flag string) error {
 	tried := map[string]bool{"": true}
 	try := func(list string) error {
 		if tried[list] {
@@ -145,5 +145,5 @@ func checkDevices(j *job.Job, o Options) error {
 			return j.LayerFault(&nn.LayerError{Index: i, Name: l.Name, Err: err})
 		}
 	}
-	return try(o.Device)
+	return try(flag)
 }
