@@ -94,7 +94,7 @@ func (s *Station) Connect(ctx context.Context, target string, o gradmesh.Options
 
 // equip opens devices for so many lanes. Any will do for any number, and a GPU is slow to open.
 func (s *Station) equip(lanes int) (err error) {
-	if lanes == s.lanes || slices.ContainsFunc(s.devices.List, func(d engine.Device) bool { return d.Name.GPU }) {
+	if lanes == s.lanes || s.hasGPU() {
 		return nil
 	}
 	if err := s.Close(); err != nil {
@@ -104,6 +104,10 @@ func (s *Station) equip(lanes int) (err error) {
 		s.lanes = lanes
 	}
 	return err
+}
+
+func (s *Station) hasGPU() bool {
+	return slices.ContainsFunc(s.devices.List, func(d engine.Device) bool { return d.Name.GPU })
 }
 
 // Close closes the devices, and their part of the trace.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"sync"
@@ -163,6 +164,9 @@ func (w *Worker) enlist(ctx context.Context, o order) (err error) {
 	} else if w.rig, err = w.Connect(ctx, o.Target, w.Training(o.Rank, o.Workers)); err != nil {
 		return err
 	}
+	if err := w.rehearse(ctx); err != nil {
+		return err
+	}
 	w.rank, w.pending = o.Rank, 0
 	// A stream from the cache has only the last generation's lanes, and is quick to open.
 	if w.stream == nil || w.cached() || w.now.Epoch != o.Epoch || w.next > o.To {
@@ -174,6 +178,24 @@ func (w *Worker) enlist(ctx context.Context, o order) (err error) {
 		_, err = w.read(ctx)
 	}
 	return err
+}
+
+// rehearse finds out before any step whether the GPUs have room for the worker's lanes of a batch.
+func (w *Worker) rehearse(ctx context.Context) error {
+	if !w.hasGPU() {
+		return nil
+	}
+	t := &w.Job.Training
+	stream := w.Set.Train(ctx, 0, *t.Batch)
+	defer stream.Close()
+	b, err := stream.Next()
+	if err == nil {
+		err = w.rig.Engine.Rehearse(b, *t.Lanes)
+	}
+	if err != nil {
+		return fmt.Errorf("before training: %w", err)
+	}
+	return nil
 }
 
 func (w *Worker) cached() bool { return w.Job.Data.Shuffle == nil || *w.Job.Data.Shuffle }

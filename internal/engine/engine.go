@@ -101,16 +101,10 @@ type Result struct {
 // Part. After an error, some parameters may have taken the step and others not,
 // and the engine is of no more use.
 func (e *Engine) Train(ctx context.Context, b *feature.Batch, s Step) (done Result, err error) {
-	starts := make([]int32, s.Lanes+1)
-	for l := range starts {
-		starts[l] = int32(l*(b.Before+b.N+b.After)/s.Lanes - b.Before)
-		if e.graph.Ranking == nn.Groups {
-			starts[l] = nearestEdge(b.Groups, starts[l])
-		}
-	}
+	starts, runs := e.divide(b, s.Lanes)
 	first, end := e.client.Lanes()
 	done.Examples = int(starts[end] - starts[first])
-	runs, noise := e.cut(first, end, (done.Examples-1)/e.longestRun(b)+1), kernel.Mix64(kernel.Mix64(s.Seed)+s.Number)
+	noise := kernel.Mix64(kernel.Mix64(s.Seed) + s.Number)
 	e.begin(ctx, len(runs), s.More)
 	err = e.each(e.program.Training, len(runs), func(w *worker, i int) {
 		r := &runs[i]
@@ -135,6 +129,19 @@ func (e *Engine) Train(ctx context.Context, b *feature.Batch, s Step) (done Resu
 	}
 	e.client.Record(work)
 	return done, err
+}
+
+// divide returns where each lane starts in a batch, and the runs of the client's lanes.
+func (e *Engine) divide(b *feature.Batch, lanes int) (starts []int32, runs []run) {
+	starts = make([]int32, lanes+1)
+	for l := range starts {
+		starts[l] = int32(l*(b.Before+b.N+b.After)/lanes - b.Before)
+		if e.graph.Ranking == nn.Groups {
+			starts[l] = nearestEdge(b.Groups, starts[l])
+		}
+	}
+	first, end := e.client.Lanes()
+	return starts, e.cut(first, end, int(starts[end]-starts[first]-1)/e.longestRun(b)+1)
 }
 
 // nearestEdge moves a lane's start to the nearer end of the group that it would split.

@@ -83,7 +83,7 @@ func (t *team) End(slot int, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if err != nil && t.err == nil {
-		if t.err = err; w.engine.mirror != nil {
+		if t.err = err; w.engine.mirror != nil && w.engine.mirror.cancel != nil {
 			w.engine.mirror.cancel()
 		}
 	}

@@ -101,7 +101,7 @@ func TestHostLanesSpreadOverTheNamedGPUs(t *testing.T) {
 func TestHostUnusableDevicesTrainNothing(t *testing.T) {
 	cuda.Pretend(t, &cuda.StandIn().MemoryBytes, 50_000)
 	for devices, words := range map[string]string{
-		"cuda":          "cuda:0: too little GPU memory",
+		"cuda":          "before training: cuda:0: too little GPU memory",
 		"cuda:0,cuda:2": "cuda:2: no such GPU: this machine has 2",
 		"gpu":           `unknown device "gpu"`,
 		"cuda:":         "unknown device",
