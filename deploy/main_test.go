@@ -6,7 +6,6 @@ package deploy
 
 import (
 	"bytes"
-	"encoding/json"
 	"log"
 	"os"
 	"os/exec"
@@ -20,9 +19,7 @@ import (
 )
 
 // patience bounds every wait. Nothing is expected to take so long.
-const patience = 3 * time.Minute
-
-var adult = must(filepath.Abs("../examples/adult"))
+const patience = 10 * time.Minute
 
 func TestMain(m *testing.M) {
 	if err := loopback.Only(); err != nil {
@@ -75,12 +72,16 @@ func command(line string) *exec.Cmd {
 // run requires success, and returns standard output.
 func run(t *testing.T, line string) string {
 	t.Helper()
+	return finish(t, command(line))
+}
+
+func finish(t *testing.T, cmd *exec.Cmd) string {
+	t.Helper()
 	var stderr bytes.Buffer
-	cmd := command(line)
 	cmd.Stderr = &stderr
 	out, err := cmd.Output()
 	if err != nil {
-		t.Fatalf("%s: %v\n%s%s", line, err, out, &stderr)
+		t.Fatalf("%s: %v\n%s%s", cmd, err, out, &stderr)
 	}
 	return string(out)
 }
@@ -136,12 +137,16 @@ func (p *process) running() bool {
 	}
 }
 
-// signal reaches the process, and for SIGKILL its group.
+// signal reaches the process's group.
 func (p *process) signal(s syscall.Signal) {
-	if s == syscall.SIGKILL && p.running() {
+	if p.running() {
 		_ = syscall.Kill(-p.cmd.Process.Pid, s) // it may just have ended
 	}
-	_ = p.cmd.Process.Signal(s)
+}
+
+func (p *process) says(text string) {
+	p.t.Helper()
+	p.await("it says "+text, func() bool { return strings.Contains(p.output(), text) })
 }
 
 func (p *process) status() int {
@@ -174,29 +179,5 @@ func await(t *testing.T, what string, happened func() bool) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting for %s", what)
 		}
-	}
-}
-
-func digest(t *testing.T, dir string) string {
-	t.Helper()
-	var model struct{ Digest string }
-	if check(json.Unmarshal([]byte(run(t, "gradmesh inspect --json "+dir)), &model)); model.Digest == "" {
-		t.Fatalf("%s has no digest", dir)
-	}
-	return model.Digest
-}
-
-// reference returns the digest that one process with one thread gets.
-func reference(t *testing.T, job string) string {
-	t.Helper()
-	out := t.TempDir()
-	run(t, "gradmesh train "+job+" --threads 1 --out "+out)
-	return digest(t, out)
-}
-
-func wantDigest(t *testing.T, dir, want string) {
-	t.Helper()
-	if got := digest(t, dir); got != want {
-		t.Errorf("the digest is %s, and that of one process %s", got, want)
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/aws/aws-sdk-go-v2/service/s3"
@@ -18,6 +19,7 @@ import (
 	_ "gocloud.dev/blob/s3blob"
 	"pgregory.net/rapid"
 
+	"github.com/gradmesh/gradmesh/internal/checkpoint"
 	"github.com/gradmesh/gradmesh/internal/data"
 	"github.com/gradmesh/gradmesh/internal/vault"
 	"github.com/gradmesh/gradmesh/internal/vault/vaulttest"
@@ -54,7 +56,9 @@ func TestS3(t *testing.T) {
 	})
 	t.Run("ListsHavePages", listsHavePages)
 	t.Run("KeysAreFoundAsPathsAre", keysAreFoundAsPathsAre)
+	upload(t.Context(), adult, "s3://jobs/adult")
 	t.Run("CommandsReadData", commandsReadData)
+	t.Run("AJobResumes", jobResumes)
 	t.Run("Refusals", refusals)
 }
 
@@ -120,7 +124,6 @@ func keysAreFoundAsPathsAre(t *testing.T) {
 }
 
 func commandsReadData(t *testing.T) {
-	upload(t.Context(), adult, "s3://jobs/adult")
 	for _, order := range []string{"", " --no-shuffle"} {
 		job, out := " --label income --epochs 1"+order, t.TempDir()
 		run(t, "gradmesh train s3://jobs/adult/tr*.gz --valid s3://jobs/adult/test.csv.gz --test s3://jobs/adult/test.csv.gz --workers 2 --out "+out+job)
@@ -133,6 +136,29 @@ func commandsReadData(t *testing.T) {
 				t.Errorf("%s: the results differ", line)
 			}
 		}
+	}
+}
+
+func jobResumes(t *testing.T) {
+	dir := workplace(t)
+	finish(t, manual(dir, "S3", 0))
+	wantDigest(t, dir+"/model", reference(t, adult+"/train.csv.gz --label income"))
+
+	train := "gradmesh train " + dir + "/job.yaml s3://jobs/adult/train.csv.gz --checkpoint-dir s3://jobs/long --checkpoint-every 2000 --resume --out "
+	first := start(t, command(train+t.TempDir()+" --servers 2"))
+	first.says("step-2000 written")
+	if check(first.cmd.Process.Signal(syscall.SIGTERM)); first.status() != 1 {
+		t.Fatal("the job was not interrupted")
+	}
+	refused(t, strings.Replace(train, "train.csv", "test.csv", 1)+t.TempDir(), "s3://jobs/long", "the training data has 16281 rows, and had 32561")
+	// It goes on with another layout, and with nothing but the bucket.
+	out := t.TempDir()
+	second := start(t, command(train+out))
+	second.succeeds()
+	wantInOrder(t, first.output()+second.output(), "which a checkpoint keeps", "resuming from checkpoint")
+	wantDigest(t, out, longDigest(t))
+	if kept, _, err := checkpoint.List(t.Context(), must(vault.Open(t.Context(), "s3://jobs/long"))); len(kept) != 2 {
+		t.Errorf("kept %v: %v", kept, err)
 	}
 }
 

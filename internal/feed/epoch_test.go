@@ -75,6 +75,27 @@ func TestAStreamCanStartAtAnyBatch(t *testing.T) {
 	})
 }
 
+// BenchmarkReachTheEnd measures how long a worker waits for a batch near the end of an epoch.
+func BenchmarkReachTheEnd(b *testing.B) {
+	const rows, batch = 5_000_000, 1024
+	paths := files(b, "y,q,n\n"+strings.Join(queries(sized(rows/5, 5)), ""))
+	for _, c := range []struct {
+		shuffle bool
+		task    feature.Task
+	}{{true, feature.Regression}, {true, feature.Ranking}, {false, feature.Regression}} {
+		b.Run(fmt.Sprintf("%s,shuffle=%v", c.task, c.shuffle), func(b *testing.B) {
+			spec := feature.Spec{Label: "y", Group: "q", Task: c.task, Columns: []feature.Column{{Name: "n", Kind: feature.ID}}}
+			s := open(b, Config{Train: paths, Shuffle: c.shuffle, Holdout: "none", Threads: 2, Spec: spec})
+			for b.Loop() {
+				stream := s.TrainFrom(b.Context(), 0, rows/batch*9/10, batch, whole)
+				_, err := stream.Next()
+				check(b, err)
+				stream.Close()
+			}
+		})
+	}
+}
+
 func TestAStreamCanGoBackTwoBatches(t *testing.T) {
 	rapid.Check(t, func(r *rapid.T) {
 		s := drawSample(t, r)

@@ -89,7 +89,7 @@ func TestFaultsInAFileNameTheirLine(t *testing.T) {
 
 func TestAFileReadsAsItIsWritten(t *testing.T) {
 	dir := t.TempDir()
-	j, err := load(dir, "\ufeffdata:\r\n  train: [a.csv, /b.csv]\r\n  test: t.csv\r\n"+
+	j, err := load(dir, "\ufeffdata:\r\n  train: [a.csv, /b.csv, 's3://c/d*']\r\n  test: t.csv\r\n"+
 		"features: {label: 007, classes: [1.10, true], categorical: [2-4, 9]}\r\n"+
 		"training: {seed: 18446744073709551615}\r\ntensors: {optimizer: {rule: sgd, lr: 1e-3}}\r\n")
 	if err != nil {
@@ -97,7 +97,7 @@ func TestAFileReadsAsItIsWritten(t *testing.T) {
 	}
 	got := []any{j.Data.Train, j.Data.Test, j.Features.Label, j.Features.Classes, j.Features.Categorical, j.Training.Seed, *j.Tensors.Optimizer}
 	want := []any{
-		Paths{filepath.Join(dir, "a.csv"), "/b.csv"}, Paths{filepath.Join(dir, "t.csv")},
+		Paths{filepath.Join(dir, "a.csv"), "/b.csv", "s3://c/d*"}, Paths{filepath.Join(dir, "t.csv")},
 		"007", []string{"1.10", "true"}, []string{"2-4", "9"}, uint64(1<<64 - 1), optim.New(optim.SGD, 0.001),
 	}
 	if !reflect.DeepEqual(got, want) {
