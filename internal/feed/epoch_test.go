@@ -250,13 +250,18 @@ func TestFingerprintOfAStreamCoversEveryFilesSizeAndStart(t *testing.T) {
 	for want, parts := range map[string][][]string{
 		"<nil>":                   {long, tail},
 		"has 1 files, and had 2":  {long},
-		"training file 1":         {long[:len(long)-1], tail},
-		"training file 2":         {long, {tail[1], tail[0]}},
+		"f0 has another size":     {long[:len(long)-1], tail},
+		"f1 has another size":     {long, {tail[1], tail[0]}},
 		"rows 196609 to 200704":   {changed, tail},
 		"another number of rows,": {long[:100], tail},
 	} {
 		if got := fmt.Sprint(fingerprint(parts...).Differs(old)); !strings.Contains(got, want) {
 			t.Errorf("got %q, want %q", got, want)
 		}
+	}
+	many := append([][]string{long}, slices.Repeat([][]string{tail}, 2*maxFileMarks)...)
+	old, many[301] = fingerprint(many...), tail[:1]
+	if err := fingerprint(many...).Differs(old); len(old.Files) > maxFileMarks || !strings.Contains(fmt.Sprint(err), "f300, or one of the next 2 files, has") {
+		t.Errorf("%d marks, and %v", len(old.Files), err)
 	}
 }

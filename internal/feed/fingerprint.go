@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/zeebo/xxh3"
 
@@ -19,8 +20,13 @@ type Fingerprint struct {
 	Valid   recordHash `json:"valid"`
 	Label   mark       `json:"label"`
 	Columns []mark     `json:"columns"`
-	Files   []mark     `json:"files,omitempty"`
+	// Each of Files stands for a run of them, if there are more than maxFileMarks.
+	FileCount int    `json:"file_count,omitempty"`
+	Files     []mark `json:"files,omitempty"`
 }
+
+// maxFileMarks keeps a fingerprint small enough for etcd.
+const maxFileMarks = 256
 
 // A mark is the hash of something that has a name for messages. It is short, as
 // any JSON reader keeps 32 bits, and there may be thousands.
@@ -75,8 +81,16 @@ func (o *opener) takeFingerprint() (f Fingerprint, err error) {
 		add(&f.Columns, c.Name, c, o.Encoder.Statistics(i))
 	}
 	if o.Estimated {
-		for _, h := range o.files.Headers {
-			add(&f.Files, h.Path, h.Bytes, h.Opening)
+		f.FileCount = len(o.files.Headers)
+		for run := range slices.Chunk(o.files.Headers, (f.FileCount+maxFileMarks-1)/maxFileMarks) {
+			name, outline := run[0].Path, []any{}
+			for _, h := range run {
+				outline = append(outline, h.Bytes, h.Opening)
+			}
+			if len(run) > 1 {
+				name += fmt.Sprintf(", or one of the next %d files,", len(run)-1)
+			}
+			add(&f.Files, name, outline...)
 		}
 	}
 	return f, err
@@ -86,14 +100,12 @@ func (o *opener) takeFingerprint() (f Fingerprint, err error) {
 func (f Fingerprint) Differs(old Fingerprint) error {
 	file, column := firstDifference(f.Files, old.Files, mark.same), firstDifference(f.Columns, old.Columns, mark.same)
 	switch {
-	case (len(f.Files) == 0) != (len(old.Files) == 0):
+	case (f.FileCount == 0) != (old.FileCount == 0):
 		return errors.New("the training data has another number of rows, or is no longer read in the same way")
-	case len(f.Files) != len(old.Files):
-		return fmt.Errorf("the training data has %d files, and had %d", len(f.Files), len(old.Files))
-	case file >= 0 && f.Files[file].Name != old.Files[file].Name:
-		return fmt.Errorf("training file %d, %s, differs from the earlier %s in its size or its first rows", file+1, f.Files[file].Name, old.Files[file].Name)
+	case f.FileCount != old.FileCount:
+		return fmt.Errorf("the training data has %d files, and had %d", f.FileCount, old.FileCount)
 	case file >= 0:
-		return fmt.Errorf("%s has changed in its size or its first rows", f.Files[file].Name)
+		return fmt.Errorf("%s has another size or other first rows than the file that was in its place", f.Files[file].Name)
 	case f.Train.Records != old.Train.Records:
 		return f.Train.differs(old.Train, "training")
 	case len(f.Columns) != len(old.Columns):

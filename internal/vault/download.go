@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"time"
 
 	"gocloud.dev/blob"
@@ -57,19 +58,18 @@ func (d *download) Read(b []byte) (n int, err error) {
 		if n, err = d.try(b); err == nil {
 			break
 		}
-		switch _ = d.Close(); {
-		case d.at == d.size:
+		d.hangUp()
+		ended := errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
+		if ended {
+			err = fmt.Errorf("the connection ends after %d of %d bytes", d.at, d.size)
+		}
+		switch {
+		case ended && d.at == d.size:
 			d.err = io.EOF
 		case d.ctx.Err() != nil:
 			d.err = d.ctx.Err()
-		case n > 0:
-		case errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF):
-			err = fmt.Errorf("the connection ends after %d of %d bytes", d.at, d.size)
-			fallthrough
-		default:
-			if tries == downloadTries || errors.Is(err, errChanged) {
-				d.err = failure("read", d.url, err)
-			}
+		case d.at == d.size, errors.Is(err, errChanged), n == 0 && tries == downloadTries: // the first is a wrong checksum
+			d.err = failure("read", d.url, err)
 		}
 	}
 	if n > 0 {
@@ -95,10 +95,15 @@ func (d *download) try(b []byte) (n int, err error) {
 }
 
 func (d *download) Close() error {
+	d.hangUp()
+	d.err = fs.ErrClosed
+	return nil
+}
+
+func (d *download) hangUp() {
 	if d.body != nil {
 		_ = d.body.Close() // it was only read
 		d.body = nil
 	}
 	d.watch.end(nil)
-	return nil
 }
