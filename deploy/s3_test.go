@@ -59,6 +59,7 @@ func TestS3(t *testing.T) {
 	upload(t.Context(), adult, "s3://jobs/adult")
 	t.Run("CommandsReadData", commandsReadData)
 	t.Run("AJobResumes", jobResumes)
+	t.Run("ALargeObjectHasItsFilesOutline", largeOutline)
 	t.Run("Refusals", refusals)
 }
 
@@ -97,9 +98,13 @@ func keysAreFoundAsPathsAre(t *testing.T) {
 	upload(t.Context(), dir, "s3://jobs/tree")
 	found := func(root, pattern, options string) (names []string, err error) {
 		files, err := data.Open([]string{root + pattern + options}, data.Format{})
+		var outline []uint64
+		if err == nil {
+			outline, err = files.Outline(t.Context())
+		}
 		for i := 0; err == nil && i < len(files.Headers); i++ {
 			h := files.Headers[i]
-			names = append(names, fmt.Sprint(strings.TrimSuffix(strings.TrimPrefix(h.Path, root), options), h.Columns, h.Bytes, h.Opening))
+			names = append(names, fmt.Sprint(strings.TrimSuffix(strings.TrimPrefix(h.Path, root), options), h.Columns, outline[i]))
 		}
 		return names, err
 	}
@@ -121,6 +126,18 @@ func keysAreFoundAsPathsAre(t *testing.T) {
 			r.Fatal(err)
 		}
 	})
+}
+
+func largeOutline(t *testing.T) {
+	dir := t.TempDir()
+	path := write(dir, "a", strings.Repeat("1234,567\n", 8<<20))
+	upload(t.Context(), dir, "s3://jobs/large")
+	outline := func(path string) []uint64 {
+		return must(must(data.Open([]string{path}, data.Format{})).Outline(t.Context()))
+	}
+	if got, want := outline("s3://jobs/large/a"), outline(path); !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
 }
 
 func commandsReadData(t *testing.T) {
@@ -165,6 +182,7 @@ func jobResumes(t *testing.T) {
 func refusals(t *testing.T) {
 	train := "gradmesh train --label income --dry-run "
 	refused(t, train+"s3://jobs/nothing.csv", "s3://jobs/nothing.csv", "no data files")
+	refused(t, "gradmesh train --label income --out s3://jobs/model "+adult, "--out must be a folder")
 	refused(t, train+"s3://absent/a.csv", "s3://absent/a.csv", "NoSuchBucket")
 	refused(t, "AWS_ACCESS_KEY_ID= AWS_SECRET_ACCESS_KEY= "+train+"s3://jobs/ready", "s3://jobs/ready", "no credentials")
 	said := refused(t, "AWS_SECRET_ACCESS_KEY=hush "+train+"s3://jobs/ready", "s3://jobs/ready", "SignatureDoesNotMatch") +

@@ -52,8 +52,7 @@ type Header struct {
 	Notes   []string // guesses that the user should hear of
 	// Suspect is the first line of a file read as having no header, if that line looks like one.
 	Suspect []string
-	Bytes   int64  // its size as stored
-	Opening uint64 // a hash of the start of its contents
+	Bytes   int64 // its size as stored
 
 	delimiter byte
 	doubled   bool // it takes two of the delimiter to end a cell

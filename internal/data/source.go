@@ -10,15 +10,11 @@ import (
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
-	"github.com/zeebo/xxh3"
 
 	"github.com/gradmesh/gradmesh/internal/vault"
 )
 
-const (
-	readBytes    = 64 << 10
-	openingBytes = 32 << 10
-)
+const readBytes = 64 << 10
 
 // source is the content of one file, decompressed.
 type source struct {
@@ -128,9 +124,7 @@ func openFile(ctx context.Context, path string, f Format) (*reader, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &reader{source: s, header: &Header{Path: path, Format: f}}
-	opening, _ := s.Peek(openingBytes) // the next read meets any error again
-	r.header.Bytes, r.header.Opening = s.file.Size(), xxh3.Hash(opening)
+	r := &reader{source: s, header: &Header{Path: path, Format: f, Bytes: s.file.Size()}}
 	if f.Name == IDX || f.Name == "" && s.startsWith("\x00\x00") {
 		err = r.startImages(ctx)
 	} else {

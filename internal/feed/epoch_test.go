@@ -238,7 +238,7 @@ func TestFingerprintNamesTheColumnAndStaysTheSame(t *testing.T) {
 	}
 }
 
-func TestFingerprintOfAStreamCoversEveryFilesSizeAndStart(t *testing.T) {
+func TestFingerprintOfAStreamCoversEveryFile(t *testing.T) {
 	long, tail := queries(sized(streamingRecords/5+9000, 5)), []string{"1,z,1\n", "0,z,2\n"}
 	fingerprint := func(parts ...[]string) Fingerprint {
 		c := ranked(t, false, "", parts...)
@@ -246,13 +246,13 @@ func TestFingerprintOfAStreamCoversEveryFilesSizeAndStart(t *testing.T) {
 		return viaJSON(t, open(t, c).Fingerprint())
 	}
 	old, changed := fingerprint(long, tail), slices.Clone(long)
-	changed[200_001] = strings.Replace(changed[200_001], ",200001", ",200002", 1)
+	changed[290_001] = strings.Replace(changed[290_001], ",290001", ",290002", 1)
 	for want, parts := range map[string][][]string{
 		"<nil>":                   {long, tail},
 		"has 1 files, and had 2":  {long},
-		"f0 has another size":     {long[:len(long)-1], tail},
-		"f1 has another size":     {long, {tail[1], tail[0]}},
-		"rows 196609 to 200704":   {changed, tail},
+		"f0 differs":              {long[:len(long)-1], tail},
+		"f1 differs":              {long, {tail[1], tail[0]}},
+		"f0 differs from":         {changed, tail},
 		"another number of rows,": {long[:100], tail},
 	} {
 		if got := fmt.Sprint(fingerprint(parts...).Differs(old)); !strings.Contains(got, want) {
@@ -261,7 +261,7 @@ func TestFingerprintOfAStreamCoversEveryFilesSizeAndStart(t *testing.T) {
 	}
 	many := append([][]string{long}, slices.Repeat([][]string{tail}, 2*maxFileMarks)...)
 	old, many[301] = fingerprint(many...), tail[:1]
-	if err := fingerprint(many...).Differs(old); len(old.Files) > maxFileMarks || !strings.Contains(fmt.Sprint(err), "f300, or one of the next 2 files, has") {
+	if err := fingerprint(many...).Differs(old); len(old.Files) > maxFileMarks || !strings.Contains(fmt.Sprint(err), "f300, or one of the next 2 files, differs") {
 		t.Errorf("%d marks, and %v", len(old.Files), err)
 	}
 }

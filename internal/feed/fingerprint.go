@@ -1,6 +1,7 @@
 package feed
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -14,7 +15,7 @@ import (
 // A Fingerprint tells whether two sets, opened with the same settings, have the same data.
 // It covers the records that Open reads, as the model sees them: so not paths, formats or
 // unused columns. Without shuffling those may be only the first of the training files,
-// and it then also covers the size and the first bytes of each file.
+// and it then also covers the files' outline.
 type Fingerprint struct {
 	Train   recordHash `json:"train"` // held-out records too
 	Valid   recordHash `json:"valid"`
@@ -69,7 +70,7 @@ func (h *recordHash) add(record []byte) {
 // Fingerprint returns that of a set which Open has made.
 func (s *Set) Fingerprint() Fingerprint { return s.fingerprint }
 
-func (o *opener) takeFingerprint() (f Fingerprint, err error) {
+func (o *opener) takeFingerprint(ctx context.Context) (f Fingerprint, err error) {
 	add := func(marks *[]mark, name string, of ...any) {
 		m, failure := newMark(name, of...)
 		*marks, err = append(*marks, m), errors.Join(err, failure)
@@ -80,20 +81,20 @@ func (o *opener) takeFingerprint() (f Fingerprint, err error) {
 	for i, c := range spec.Columns {
 		add(&f.Columns, c.Name, c, o.Encoder.Statistics(i))
 	}
-	if o.Estimated {
-		f.FileCount = len(o.files.Headers)
-		for run := range slices.Chunk(o.files.Headers, (f.FileCount+maxFileMarks-1)/maxFileMarks) {
-			name, outline := run[0].Path, []any{}
-			for _, h := range run {
-				outline = append(outline, h.Bytes, h.Opening)
-			}
-			if len(run) > 1 {
-				name += fmt.Sprintf(", or one of the next %d files,", len(run)-1)
-			}
-			add(&f.Files, name, outline...)
-		}
+	if !o.Estimated {
+		return f, err
 	}
-	return f, err
+	hashes, failure := o.files.Outline(ctx)
+	f.FileCount = len(hashes)
+	headers := o.files.Headers
+	for run := range slices.Chunk(hashes, (f.FileCount+maxFileMarks-1)/maxFileMarks) {
+		name := headers[0].Path
+		if headers = headers[len(run):]; len(run) > 1 {
+			name += fmt.Sprintf(", or one of the next %d files,", len(run)-1)
+		}
+		add(&f.Files, name, run)
+	}
+	return f, errors.Join(err, failure)
 }
 
 // Differs returns an error that names a difference from old, if there is any.
@@ -105,7 +106,7 @@ func (f Fingerprint) Differs(old Fingerprint) error {
 	case f.FileCount != old.FileCount:
 		return fmt.Errorf("the training data has %d files, and had %d", f.FileCount, old.FileCount)
 	case file >= 0:
-		return fmt.Errorf("%s has another size or other first rows than the file that was in its place", f.Files[file].Name)
+		return fmt.Errorf("%s differs from the file that was in its place", f.Files[file].Name)
 	case f.Train.Records != old.Train.Records:
 		return f.Train.differs(old.Train, "training")
 	case len(f.Columns) != len(old.Columns):

@@ -89,7 +89,7 @@ func (o *opener) open(ctx context.Context) (err error) {
 	if o.saw(bad.Flaws); bad.first != nil {
 		o.Warnings = append(o.Warnings, "skipping bad rows, such as "+bad.first.Error())
 	}
-	if o.fingerprint, err = o.takeFingerprint(); err != nil {
+	if o.fingerprint, err = o.takeFingerprint(ctx); err != nil {
 		return err
 	}
 	return o.valid.Finish()

@@ -18,12 +18,16 @@ import (
 	"github.com/gradmesh/gradmesh/internal/kernel"
 	"github.com/gradmesh/gradmesh/internal/metric"
 	"github.com/gradmesh/gradmesh/internal/nn"
+	"github.com/gradmesh/gradmesh/internal/vault"
 )
 
 // check reports the faults that should not wait for a pass over the data.
 func check(j *job.Job, o Options) error {
 	if err := cmp.Or(j.Check(), checkLanes(&j.Training, o.Workers)); err != nil {
 		return err
+	}
+	if vault.IsURL(o.Out) {
+		return &job.Error{Err: errors.New("--out must be a folder; data and --checkpoint-dir may be in S3")}
 	}
 	out, _ := filepath.Abs(o.Out)
 	for _, path := range slices.Concat(j.Data.Train, j.Data.Valid, j.Data.Test) {

@@ -70,7 +70,7 @@ func (b *bucket) Open(ctx context.Context, name string) (Reader, error) {
 	if err := checkName("open", name); err != nil {
 		return nil, err
 	}
-	return startDownload(ctx, b.client, b.at(name))
+	return startDownload(ctx, b.client, b.at(name), 0, -1)
 }
 
 func (b *bucket) List(ctx context.Context, prefix string) ([]string, error) {

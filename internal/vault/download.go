@@ -22,24 +22,28 @@ type download struct {
 	url      URL
 	body     *blob.Reader // nil after a break
 	watch    watch        // of body
-	size, at int64
+	size     int64
+	at, end  int64 // what is left to read; end is -1 until the size is known
 	modified time.Time
 	err      error
 }
 
-func startDownload(ctx context.Context, client *blob.Bucket, from URL) (Reader, error) {
-	d := &download{ctx: ctx, client: client, url: from}
+func startDownload(ctx context.Context, client *blob.Bucket, from URL, at, end int64) (Reader, error) {
+	d := &download{ctx: ctx, client: client, url: from, at: at, end: end}
 	if err := d.request(); err != nil {
 		return nil, failure("open", from, err)
 	}
 	d.size, d.modified = d.body.Size(), d.body.ModTime()
+	if end < 0 || end > d.size {
+		d.end = d.size
+	}
 	return d, nil
 }
 
 func (d *download) request() error {
 	d.watch = newWatch(d.ctx)
 	err := d.watch.over(patience, func() (err error) {
-		d.body, err = d.client.NewRangeReader(d.watch.ctx, d.url.Key, d.at, -1, nil)
+		d.body, err = d.client.NewRangeReader(d.watch.ctx, d.url.Key, d.at, max(d.end-d.at, -1), nil)
 		return err
 	})
 	if err != nil {
@@ -61,14 +65,14 @@ func (d *download) Read(b []byte) (n int, err error) {
 		d.hangUp()
 		ended := errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
 		if ended {
-			err = fmt.Errorf("the connection ends after %d of %d bytes", d.at, d.size)
+			err = fmt.Errorf("the connection ends after %d of %d bytes", d.at, d.end)
 		}
 		switch {
-		case ended && d.at == d.size:
+		case ended && d.at == d.end:
 			d.err = io.EOF
 		case d.ctx.Err() != nil:
 			d.err = d.ctx.Err()
-		case d.at == d.size, errors.Is(err, errChanged), n == 0 && tries == downloadTries: // the first is a wrong checksum
+		case d.at == d.end, errors.Is(err, errChanged), n == 0 && tries == downloadTries: // the first is a wrong checksum
 			d.err = failure("read", d.url, err)
 		}
 	}

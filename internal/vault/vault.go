@@ -4,8 +4,10 @@ package vault
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"io/fs"
+	"os"
 )
 
 // A Vault holds files under names with slashes. Any number of goroutines and
@@ -53,6 +55,35 @@ func OpenFile(ctx context.Context, location string) (Reader, error) {
 	if !IsURL(location) {
 		return openPath(location)
 	}
+	return openURL(ctx, location, 0, -1)
+}
+
+// CopyRange copies from a path or a URL the n bytes that start at offset. There must be some.
+func CopyRange(ctx context.Context, to io.Writer, location string, offset, n int64) error {
+	var r io.Reader
+	if IsURL(location) {
+		object, err := openURL(ctx, location, offset, offset+n)
+		if err != nil {
+			return err
+		}
+		defer object.Close()
+		r = object
+	} else {
+		file, err := os.Open(location)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		r = io.NewSectionReader(file, offset, n)
+	}
+	copied, err := io.Copy(to, r)
+	if err == nil && copied != n {
+		err = fmt.Errorf("%s ends before byte %d", location, offset+n)
+	}
+	return err
+}
+
+func openURL(ctx context.Context, location string, at, end int64) (Reader, error) {
 	u, err := ParseURL(location)
 	if err != nil {
 		return nil, err
@@ -61,7 +92,7 @@ func OpenFile(ctx context.Context, location string) (Reader, error) {
 	if err != nil {
 		return nil, err
 	}
-	return startDownload(ctx, client, u)
+	return startDownload(ctx, client, u, at, end)
 }
 
 // checkName refuses a name that could lead out of the vault.
