@@ -169,7 +169,11 @@ func (w *Worker) enlist(ctx context.Context, o order) (err error) {
 	}
 	w.rank, w.pending = o.Rank, 0
 	// A stream from the cache has only the last generation's lanes, and is quick to open.
-	if w.stream == nil || w.cached() || w.now.Epoch != o.Epoch || w.next > o.To {
+	switch usable := w.stream != nil && !w.cached() && w.now.Epoch == o.Epoch; {
+	case usable && w.next <= o.To:
+	case usable && w.stream.Back(w.next-o.From):
+		w.startAt(o)
+	default:
 		w.open(o)
 	}
 	w.update(func(r *report) { r.Tally, r.Unsure, r.Reading = Tally{}, 0, !w.cached() && w.next < o.To })
@@ -208,7 +212,12 @@ func (w *Worker) open(o order) {
 	if w.cached() {
 		part = func(n int) (first, end int) { return e.Part(n, *t.Lanes) }
 	}
-	w.stream, w.next = w.Set.TrainFrom(context.Background(), o.Epoch, o.From, *t.Batch, part), o.From
+	w.stream = w.Set.TrainFrom(context.Background(), o.Epoch, o.From, *t.Batch, part)
+	w.startAt(o)
+}
+
+func (w *Worker) startAt(o order) {
+	w.next = o.From
 	w.update(func(r *report) { r.Epoch, r.Reached, r.Records = o.Epoch, 0, 0 })
 }
 

@@ -96,7 +96,7 @@ func BenchmarkReachTheEnd(b *testing.B) {
 	}
 }
 
-func TestAStreamCanGoBackTwoBatches(t *testing.T) {
+func TestAStreamCanGoBackAFewBatches(t *testing.T) {
 	rapid.Check(t, func(r *rapid.T) {
 		s := drawSample(t, r)
 		stream, labels := s.Train(t.Context(), s.epoch, s.batch), map[int][]float32{}
@@ -110,8 +110,8 @@ func TestAStreamCanGoBackTwoBatches(t *testing.T) {
 				r.Fatalf("batch %d has %v with labels %v", at, b.Columns[0].IDs, b.Labels)
 			}
 			b.Labels[0], at, furthest = -1, at+1, max(furthest, at+1)
-			back := rapid.SampledFrom([]int{0, 0, 0, 1, 2, 3}).Draw(r, "back")
-			if went := stream.Back(int64(back)); went != (at-back >= max(0, furthest-2)) {
+			back := rapid.SampledFrom([]int{0, 0, 0, 0, 0, 0, 1, 2, 3, 4}).Draw(r, "back")
+			if went := stream.Back(int64(back)); went != (at-back >= max(0, furthest-batchesKept)) {
 				r.Fatalf("going back %d from %d, after %d: %v", back, at, furthest, went)
 			} else if went {
 				at -= back

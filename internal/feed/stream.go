@@ -11,8 +11,9 @@ import (
 const (
 	batchesAhead = 4 // are made before they are asked for
 	// batchesKept can be had again. When a worker dies, the others may have taken
-	// a step that is then undone, and have read the batch after that.
-	batchesKept = 2
+	// a step that is then undone, and have read the batch after that. They go on by
+	// passing over the one before.
+	batchesKept = 3
 	streamItems = batchesAhead + batchesKept - 1
 )
 
