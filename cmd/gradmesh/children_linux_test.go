@@ -79,14 +79,18 @@ func (p *process) says(n int, pattern string) []string {
 	}
 }
 
-func (p *process) exits(status int) {
+func (p *process) wait() {
 	p.t.Helper()
 	select {
 	case <-p.ended:
 	case <-time.After(patience):
 		p.t.Fatal("it did not end")
 	}
-	if p.ProcessState.ExitCode() != status {
+}
+
+func (p *process) exits(status int) {
+	p.t.Helper()
+	if p.wait(); p.ProcessState.ExitCode() != status {
 		p.t.Fatalf("it ended with %v, want status %d", p.ProcessState, status)
 	}
 }
@@ -361,11 +365,16 @@ func TestDataThatKillsWorkersIsNamed(t *testing.T) {
 		server := j.run("pserver", "--cluster", url, "--listen", "127.0.0.1:0")
 		// As a launcher would.
 		args := append(trainArgs(j.out), "--cluster", url, "--lease", "2s", "--resume")
-		for range 3 {
-			start(t, poison, args...).exits(-1)
+		var p *process
+		deaths := -1
+		for ; p == nil || p.ProcessState.ExitCode() == -1 && deaths < 4; deaths++ {
+			p = start(t, poison, args...)
+			p.wait()
 		}
-		p := start(t, poison, args...)
-		p.exits(1)
+		// The first death may have undone the step before, and counted for that one.
+		if p.exits(1); deaths < 3 {
+			t.Errorf("it gave up after %d deaths", deaths)
+		}
 		p.says(1, verdict)
 		server.exits(1)
 	})

@@ -32,7 +32,6 @@ func rigged() {
 			time.Sleep(60 * time.Millisecond)
 		}
 		if poison == strconv.FormatUint(step, 10) {
-			time.Sleep(100 * time.Millisecond) // for the step before to close
 			_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
 		}
 		return false

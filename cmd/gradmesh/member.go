@@ -113,10 +113,6 @@ func (m *membership) host(o *train.Options, f *pflag.FlagSet, out io.Writer) (io
 	if m.security.TokenFile != "" {
 		common += " --token-file " + m.security.TokenFile
 	}
-	pserver := common
-	if !strings.Contains(common, "--listen") {
-		pserver += " --listen 127.0.0.1:0" // its default port would do for only one
-	}
-	fmt.Fprintf(out, "to add a worker: gradmesh worker %s\nto add a server: gradmesh pserver %s\n", common, pserver)
+	fmt.Fprintf(out, "to add a worker: gradmesh worker %s\nto add a server: gradmesh pserver %[1]s\n", common)
 	return server, nil
 }

@@ -317,7 +317,6 @@ func TestDataThatKillsWhoeverTakesItIsNamed(t *testing.T) {
 			c.Stepping = func(rank int, step uint64) bool {
 				dies := step == poison && (rank == 0 || consistency != "sync")
 				if dies {
-					time.Sleep(50 * time.Millisecond) // for the step before to close
 					deaths.Add(1)
 				}
 				return dies

@@ -53,9 +53,6 @@ const (
 	stretchDealt  = 10 * time.Second
 )
 
-// poll is the time between two looks at something that gives no signal.
-const poll = 20 * time.Millisecond
-
 func newRun(stop context.Context, t *task, c *crew.Crew) *run {
 	r := &run{task: t, crew: c, stop: stop, record: func() error { return nil }, pace: 1, clocked: time.Now()}
 	if r.lastTime = r.clocked; c.Deals() {
@@ -84,9 +81,8 @@ func (r *run) restore(text json.RawMessage) (ledger, error) {
 // drive trains until the job is finished, or the generation must end.
 func (r *run) drive(ctx context.Context, g *generation) error {
 	// A leader that is to step down waits for a stretch and a checkpoint, and for nothing else.
-	brief, cancel := context.WithCancel(ctx)
+	brief, cancel := either(ctx, r.stop)
 	defer cancel()
-	defer context.AfterFunc(r.stop, cancel)()
 	unlessStopped := func(err error) error {
 		if r.stop.Err() != nil && errors.Is(err, context.Canceled) {
 			return nil
@@ -143,15 +139,6 @@ func (r *run) muster(ctx context.Context, g *generation) error {
 				return err
 			}
 		}
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
 	}
 }
 
@@ -291,9 +278,8 @@ func (r *run) conclude(ctx context.Context, status gradmesh.Status) (*monitor.Su
 		Status: status,
 	}
 	if len(r.charter.Job.Data.Test) > 0 {
-		ctx, cancel := context.WithCancel(ctx)
+		ctx, cancel := either(ctx, r.stop)
 		defer cancel()
-		defer context.AfterFunc(r.stop, cancel)()
 		if err := r.test(ctx, s); err != nil {
 			return s, fmt.Errorf("the model is saved, but its test failed: %w", err)
 		}

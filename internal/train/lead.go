@@ -141,12 +141,15 @@ func (l *leader) gather(ctx context.Context) error {
 	patient, cancel := context.WithTimeout(ctx, l.charter.Timeout)
 	defer cancel()
 	defer context.AfterFunc(l.stop, cancel)()
-	if l.Servers == 0 && !l.Hosts && len(l.board.View().Servers) == 0 {
+	serverless := func() bool { return l.Servers == 0 && !l.Hosts && len(l.board.View().Servers) == 0 }
+	if serverless() {
 		l.say("waiting for a server: gradmesh pserver --cluster %s", l.Cluster)
 	}
 	_, _ = l.board.Await(patient, func(v *cluster.View) bool { return len(v.Servers) >= max(1, l.Servers) }) // fewer will do
 	l.crew.Gather(patient, l.Workers)
-	if l.Servers == 0 && !l.Hosts && len(l.board.View().Servers) == 0 && l.stop.Err() == nil {
+	if l.stop.Err() != nil {
+		return interruption{}
+	} else if serverless() {
 		return cmp.Or(ctx.Err(), fmt.Errorf("no server has joined %s within %v; start one, or give --servers; --timeout sets that limit", l.Cluster, l.charter.Timeout))
 	}
 	return nil
@@ -269,7 +272,10 @@ func (l *leader) begin(ctx context.Context, p *plan.Plan, workers int) error {
 		if l.Strikes.Epoch != l.At.Epoch || l.Strikes.Batch != batch {
 			l.Strikes = strikes{Epoch: l.At.Epoch, Batch: batch}
 		}
-		l.Strikes.Count++
+		// A death can undo the step before its own, unless that has settled.
+		if l.Strikes.Count++; !l.crew.Deals() {
+			l.pace = 1
+		}
 	}
 	if l.Strikes.Count >= mostStrikes {
 		return l.blame(ctx)

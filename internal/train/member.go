@@ -37,9 +37,6 @@ type member struct {
 	drained chan struct{}             // closed when it takes no more steps
 }
 
-// farewell is how long a process that is ending waits for any one thing.
-const farewell = 2 * time.Second
-
 // errLeft is the end of a member that was told to stop, and was not leading.
 var errLeft = errors.New("it has left the job")
 
@@ -59,17 +56,15 @@ func (m *member) live(ctx context.Context) error {
 		}
 		go m.accept(listener)
 	}
-	go m.watchHost(ctx, cancel)
+	go m.watchHost(ctx, max(m.charter.Timeout, m.Lease), cancel)
 	m.drained = make(chan struct{})
 	defer m.endWork(cancel)
 	for {
 		// A board that is out of reach must not keep a process from stopping.
-		joining, done := context.WithCancel(ctx)
-		unhook := context.AfterFunc(m.stop, done)
+		joining, done := either(ctx, m.stop)
 		id := cmp.Or(m.childID, cluster.NewID())
 		m.id.Store(&id)
 		seat, err := m.board.JoinAsWorker(joining, cluster.Worker{ID: id, Name: m.name, Address: m.address, CanLead: m.out != nil}, m.Lease)
-		unhook()
 		if done(); err != nil && m.stop.Err() != nil {
 			return errLeft
 		} else if err != nil {
@@ -189,12 +184,12 @@ func put(ctx context.Context, board *cluster.Board, seat *cluster.Seat, docs map
 }
 
 // watchHost gives up on a board that was inside another process, and so never comes back.
-func (m *member) watchHost(ctx context.Context, fail context.CancelCauseFunc) {
-	if url, _ := cluster.Parse(m.Cluster); !url.Embedded() || m.Hosts {
+func (t *task) watchHost(ctx context.Context, limit time.Duration, fail context.CancelCauseFunc) {
+	if url, _ := cluster.Parse(t.Cluster); !url.Embedded() || t.Hosts {
 		return
 	}
 	for sleep(ctx, time.Second) == nil {
-		if outage, err := m.board.Outage(); outage > max(m.charter.Timeout, m.Lease) {
+		if outage, err := t.board.Outage(); outage > limit {
 			fail(fmt.Errorf("the process that has the job's etcd has been out of reach for %v: %w", outage.Round(time.Second), err))
 		}
 	}
@@ -224,9 +219,8 @@ func (m *member) accept(listener net.Listener) {
 // work takes steps for one leader after another, until the member is to stop and has been let go.
 func (m *member) work(ctx context.Context) {
 	defer close(m.drained)
-	idle, cancel := context.WithCancel(ctx)
+	idle, cancel := either(ctx, m.stop)
 	defer cancel()
-	defer context.AfterFunc(m.stop, cancel)()
 	if m.worker == nil {
 		<-idle.Done()
 		return

@@ -1,6 +1,7 @@
 package train
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -37,7 +38,9 @@ func (t *task) fitTogether(stop context.Context) (*monitor.Summary, error) {
 	}
 	err := m.live(ctx)
 	f.end()
-	if errors.Is(err, errLeft) {
+	if errors.Is(err, errLeft) && t.Hosts {
+		err = interruption{}
+	} else if errors.Is(err, errLeft) {
 		err = errors.New("interrupted; the job goes on without this process, and --resume joins it again")
 	}
 	v := t.board.View()
@@ -104,9 +107,12 @@ func (t *task) enrol(ctx context.Context) (err error) {
 	if !known(t.board.View()) {
 		t.say("waiting for a job at %s", t.Cluster)
 	}
-	v, err := t.board.Await(ctx, known)
+	waiting, giveUp := context.WithCancelCause(ctx)
+	defer giveUp(nil)
+	go t.watchHost(waiting, t.Timeout, giveUp)
+	v, err := t.board.Await(waiting, known)
 	if err != nil {
-		return err
+		return cmp.Or(context.Cause(waiting), err)
 	} else if v.Outcome != nil {
 		return cluster.ErrOver
 	} else if err := decode(v.Job, t.Cluster, &t.charter); err != nil {
