@@ -6,7 +6,8 @@ WORKDIR /src
 COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
-RUN CGO_ENABLED=0 go build -trimpath -o /image/bin/gradmesh ./cmd/gradmesh
+# Without the tag, the command would need a C library to load a GPU driver with.
+RUN CGO_ENABLED=0 go build -tags nocuda -trimpath -o /image/bin/gradmesh ./cmd/gradmesh
 # Certificates are for S3. The embedded etcd, and workers that cannot lead, need a temporary folder.
 RUN install -D -m 644 -t /image/etc/ssl/certs /etc/ssl/certs/ca-certificates.crt && install -d -m 1777 /image/tmp
 

@@ -101,9 +101,7 @@ func TestSlurm(t *testing.T) {
 	first := submit(t, dir)
 	first.reaches("RUNNING", all)
 	run(t, "scancel --batch --signal=USR1 "+first.id)
-	first.reaches("PENDING", "")
-	run(t, "scontrol update StartTime=now JobId="+first.id) // or it would wait for a while
-	first.reaches("RUNNING", resumed)
+	first.reaches("RUNNING", resumed) // Slurm holds it back for cred_expire
 	await(t, "all to join again", func() bool {
 		_, again, _ := strings.Cut(first.log(), resumed)
 		return strings.Contains(again, all)
