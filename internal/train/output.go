@@ -62,8 +62,10 @@ func (o *output) flock(how int) bool {
 }
 
 // inUse reports whether a job is training into a folder.
-func inUse(dir string) bool {
-	lock, err := os.Open(filepath.Join(dir, workFolder))
+func inUse(dir string) bool { return isLocked(filepath.Join(dir, workFolder)) }
+
+func isLocked(dir string) bool {
+	lock, err := os.Open(dir)
 	if err != nil {
 		return false
 	}

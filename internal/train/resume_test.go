@@ -235,14 +235,14 @@ func TestWhatDoesNotContinueARunIsRefused(t *testing.T) {
 	}
 	refused(s.job(t), o, `has checkpoints, the last of step \d+; go on with --resume, or start again with --force`)
 	o.Resume = true
-	refused(s.job(t, "training.batch=41"), o, `training.batch is 41, and was 40`)
+	refused(s.job(t, "training.batch=41"), o, `training.batch is 41, and was 40.* --force in place of --resume`)
 	refused(s.job(t, "model.layers.drop.rate=0.3"), o, `model.layers.drop.rate is 0.3, and was 0.2`)
 	refused(s.job(t, "tensors.optimizer.lr=0.01"), o, `tensors.optimizer.lr is 0.01, and was 0.05`)
 	refused(s.job(t, "data.train="+clicks(t, 1, 502)), o, `the training data has 502 rows, and had 503`)
 	refused(s.job(t, "data.train="+clicks(t, 2, 503)), o, `the training data has other values in column "x"`)
 	missing := o
 	missing.Checkpoints.From = "00000009-step-9"
-	refused(s.job(t), missing, `has no checkpoint "00000009-step-9"`)
+	refused(s.job(t), missing, `has no checkpoint "00000009-step-9"; it has \["00000001-step-\d+"\]`)
 	other := options(t, 1)
 	other.Checkpoints.Dir = filepath.Join(o.Out, vaultFolder)
 	refused(s.job(t), other, `has checkpoints`)

@@ -96,6 +96,8 @@ func (t *task) checkVault(ctx context.Context) error {
 	switch {
 	case err != nil:
 		return err
+	case isLocked(t.charter.Vault): // a trainer's servers take no lock
+		return fmt.Errorf("the servers of another job are writing their checkpoints to %v; choose another --checkpoint-dir", t.archive)
 	case foreign && (inUse(owner) || len(whole) == 0 && !t.Force):
 		return fmt.Errorf("%v is for the checkpoints of another job (%s); choose another --checkpoint-dir", t.archive, owner)
 	case len(whole) > 0 && !t.Resume && !t.Force:
@@ -114,9 +116,14 @@ func (t *task) start(ctx context.Context, mine identity) (finished string, err e
 		}
 		if from := t.Checkpoints.From; from != "" {
 			at := slices.IndexFunc(whole, func(c plan.Checkpoint) bool { return c.Name == from })
-			if whole = whole[:at+1]; at < 0 {
-				return "", fmt.Errorf("--resume-from: %v has no checkpoint %q", t.archive, from)
+			if at < 0 {
+				names := make([]string, len(whole))
+				for i, c := range whole {
+					names[i] = c.Name
+				}
+				return "", fmt.Errorf("--resume-from: %v has no checkpoint %q; it has %q", t.archive, from, names)
 			}
+			whole = whole[:at+1]
 		}
 		// With checkpoints, another model is one that --force has agreed to replace.
 		digest, err := t.published()
@@ -129,13 +136,26 @@ func (t *task) start(ctx context.Context, mine identity) (finished string, err e
 	}
 	if len(whole) > 0 {
 		err = t.resume(ctx, whole)
-	} else if err = cmp.Or(t.archive.clear(ctx), t.out.begin(t.charter.ID)); t.Resume {
+	} else if err = cmp.Or(unwritable(t.archive.clear(ctx)), t.begin()); err == nil && t.Resume {
 		t.say("%v has no checkpoint, so training starts from the beginning", t.archive)
 	}
 	if err != nil {
 		return "", err
 	}
-	return "", checkpoint.Adopt(ctx, t.archive.Vault, t.charter.Out)
+	return "", unwritable(checkpoint.Adopt(ctx, t.archive.Vault, t.charter.Out))
+}
+
+// begin gives the output folder to this job. Until that has started, a failure leaves nothing of it there.
+func (t *task) begin() error {
+	t.out.over = true
+	return t.out.begin(t.charter.ID)
+}
+
+func unwritable(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("cannot write checkpoints: %w; --checkpoint-dir names another place", err)
 }
 
 // published returns the digest of the output folder's model, if that is this job's. Another is an error.
@@ -159,13 +179,12 @@ func (t *task) resume(ctx context.Context, whole []plan.Checkpoint) error {
 	name := whole[len(whole)-1].Name
 	m, err := t.archive.read(ctx, name)
 	if err == nil {
-		err = t.charter.differs(m.identity, t.archive.describe(name))
-	}
-	if err == nil {
-		err = t.out.begin(t.charter.ID)
+		if err := t.charter.differs(m.identity, t.archive.describe(name)); err != nil {
+			return fmt.Errorf("%w; to start again, give --force in place of --resume", err)
+		}
+		err = t.begin()
 	}
 	if b := m.Progress.Best; err == nil && b.Name != "" {
-		t.out.over = true // until the job has started
 		err = t.archive.fetch(ctx, b, t.out.folderOf(b))
 	}
 	if errors.Is(err, gradmesh.ErrCorrupt) && len(whole) > 1 {
