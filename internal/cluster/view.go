@@ -53,7 +53,10 @@ type Worker struct {
 }
 
 // An Outcome is how a job ended.
-type Outcome struct{ Failure, Digest string }
+type Outcome struct {
+	Failure, Digest string
+	Step            uint64 `json:",omitempty"` // the parameters' last version, if the job trained to its end
+}
 
 // A Doc names one of a View's documents.
 type Doc string

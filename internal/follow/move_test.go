@@ -195,6 +195,19 @@ func TestTheStatusOfAJob(t *testing.T) {
 	want(t, "the numbers of servers and clients", [2]int{len(s.Servers), len(s.Workers)}, [2]int{1, 1})
 }
 
+func TestTheStatusOfATrainingJobWhoseWorkersHaveGone(t *testing.T) {
+	t.Parallel()
+	j := newCluster(t, 0)
+	leaving := func(doc cluster.Doc, value any) *gradmesh.JobStatus {
+		seat := must(j.board.JoinAsWorker(ctx, cluster.Worker{ID: cluster.NewID()}, time.Minute))
+		check(t, errors.Join(seat.Put(ctx, j.board.View(), map[cluster.Doc]any{doc: value}), seat.Leave(ctx)))
+		return must(gradmesh.ReadStatus(ctx, j.target, gradmesh.Options{})).Job
+	}
+	want(t, "the trouble", leaving(cluster.JobDoc, "a job").Trouble, "it has no worker; gradmesh train --resume goes on with it")
+	job := leaving(cluster.OutcomeDoc, cluster.Outcome{Digest: "d", Step: 70})
+	want(t, "the status", fmt.Sprintf("%s at %d%s", job.State, job.Step, job.Trouble), "finished at 70")
+}
+
 func TestNothingIsAllocatedByFollowing(t *testing.T) {
 	plain := must(pserver.Listen("127.0.0.1:0", pserver.Options{}))
 	defer plain.Close()

@@ -30,6 +30,9 @@ func Status(ctx context.Context, url string, o remote.Options) (status.Report, e
 	} else if v.Outcome == nil {
 		job.Trouble = board{b}.prospect().missing
 	}
+	if v.Job != nil && v.Outcome == nil && len(v.Workers) == 0 {
+		job.Trouble = "it has no worker; gradmesh train --resume goes on with it"
+	}
 	for _, s := range r.Servers {
 		job.Step = max(job.Step, s.Step)
 	}
@@ -54,7 +57,7 @@ func describe(v *cluster.View) *status.Job {
 	case o != nil && o.Failure != "":
 		job.State, job.Trouble = "failed", o.Failure
 	case o != nil:
-		job.State, job.Digest = "finished", o.Digest
+		job.State, job.Digest, job.Step = "finished", o.Digest, max(job.Step, o.Step)
 	case p.Phase == plan.Phase(""):
 		job.State = "waiting"
 	}

@@ -83,7 +83,7 @@ func (m *member) lead(ctx context.Context, seat *cluster.Seat) error {
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
-	outcome := cluster.Outcome{Digest: l.Best.Digest}
+	outcome := cluster.Outcome{Digest: l.Best.Digest, Step: l.Version}
 	if err != nil {
 		outcome = cluster.Outcome{Failure: err.Error()}
 	}
