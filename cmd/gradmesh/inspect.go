@@ -54,8 +54,11 @@ func inspectCommand() *cobra.Command {
 func (in *inspection) print(out io.Writer) error {
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintf(w, "digest\t%s\nformat\tversion %d, checksums verified\nstep\t%d\n", cmp.Or(in.Digest, "none: this is a checkpoint"), in.FormatVersion, in.Step)
+	if in.Examples > 0 {
+		fmt.Fprintf(w, "examples\t%s\n", monitor.Count(in.Examples))
+	}
 	if in.Features != nil {
-		fmt.Fprintf(w, "examples\t%s\ntask\t%s\n", monitor.Count(in.Examples), monitor.Task(*in.Features))
+		fmt.Fprintf(w, "task\t%s\n", monitor.Task(*in.Features))
 	}
 	fmt.Fprintln(w, "\nparameter\tkind\trows\twidth\trule")
 	for _, p := range in.Parameters {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"regexp"
 	"strings"
 	"sync/atomic"
 
@@ -103,16 +104,26 @@ func (m *membership) host(o *train.Options, f *pflag.FlagSet, out io.Writer) (io
 		// This process and its children need none: it watches them, and etcd ends with it.
 		o.Lease = cluster.MaxLease
 	}
-	common := "--cluster " + o.Cluster
+	common := "--cluster " + shellWord(o.Cluster)
 	if ip := net.ParseIP(host); host != "localhost" && !ip.IsLoopback() {
 		common += " --listen :0"
 	}
 	for _, word := range o.Secure {
-		common += " " + word
+		common += " " + shellWord(word)
 	}
 	if m.security.TokenFile != "" {
-		common += " --token-file " + m.security.TokenFile
+		common += " --token-file " + shellWord(m.security.TokenFile)
 	}
 	fmt.Fprintf(out, "to add a worker: gradmesh worker %s\nto add a server: gradmesh pserver %[1]s\n", common)
 	return server, nil
+}
+
+var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
+
+// shellWord quotes what a shell would split or expand.
+func shellWord(word string) string {
+	if plainWord.MatchString(word) {
+		return word
+	}
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 }
