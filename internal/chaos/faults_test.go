@@ -87,7 +87,9 @@ func (r *run) inRole(o role, v *cluster.View) []*member {
 func (r *run) victim(o role) *member {
 	others := slices.DeleteFunc(r.present(o.isServer()), func(m *member) bool { return m.spare && !m.holdsShards(r.board.View()) })
 	if len(others) < 2 && (o == aWorker || o == aServer) {
-		r.launchFor(o.isServer())
+		if r.join(kindOf(o.isServer())) {
+			r.progress() // a seat is not yet work
+		}
 	}
 	var found []*member
 	// A spare that has become the steward leaves no other role to the only server.
@@ -99,18 +101,17 @@ func (r *run) victim(o role) *member {
 
 func (r *run) anyVictim() *member { return r.victim(roles[r.random.IntN(len(roles))]) }
 
-func (r *run) launchFor(servers bool) {
+func kindOf(servers bool) string {
 	if servers {
-		r.launch("pserver")
-	} else {
-		r.launch("worker")
+		return "pserver"
 	}
+	return "worker"
 }
 
 // replace does what a scheduler might, and must if nobody of the kind is left.
 func (r *run) replace(m *member) {
 	if r.coin() || len(r.present(m.isServer())) == 0 {
-		r.launchFor(m.isServer())
+		r.launch(kindOf(m.isServer()))
 	}
 }
 

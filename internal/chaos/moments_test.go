@@ -109,6 +109,7 @@ func (r *run) killDuringCheckpoint() bool {
 // killDuringRecovery stops a server that the recovery from a first death needs:
 // to be fenced after a worker's, or to restore after a server's.
 func (r *run) killDuringRecovery() bool {
+	r.progress() // so that whoever has just joined is at work
 	phase, first, brakes := plan.Fencing, r.victim(aWorker), []*member{r.victim(aServer)}
 	if r.coin() {
 		idle := func(m *member) bool { return m.spare && !m.holdsShards(r.board.View()) }

@@ -103,7 +103,7 @@ func (r *run) close(name string) {
 	if r.Failed() || *keepAll {
 		path := filepath.Join(*logs, name+".log")
 		check(r.T, errors.Join(os.MkdirAll(*logs, 0o755), os.WriteFile(path, []byte(r.String()), 0o644)))
-		r.Log("its log is", path)
+		fmt.Println(name, "has left its log in", path) // at once, as other runs may go on for minutes
 	}
 	check(r.T, os.RemoveAll(r.dir))
 }
