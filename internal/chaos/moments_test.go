@@ -107,10 +107,12 @@ func (r *run) killDuringCheckpoint() bool {
 }
 
 // killDuringRecovery stops a server that the recovery from a first death needs:
-// to be fenced after a worker's, or to restore after a server's.
+// to be fenced after the leader's, or to restore after a server's.
 func (r *run) killDuringRecovery() bool {
-	r.progress() // so that whoever has just joined is at work
-	phase, first, brakes := plan.Fencing, r.victim(aWorker), []*member{r.victim(aServer)}
+	r.progress()      // so that whoever has just joined is at work
+	r.victim(aWorker) // to take the lead
+	brakes := []*member{r.victim(aServer)}
+	phase, first := plan.Fencing, r.victim(theLeader)
 	if r.coin() {
 		idle := func(m *member) bool { return m.spare && !m.holdsShards(r.board.View()) }
 		if !slices.ContainsFunc(r.present(true), idle) {

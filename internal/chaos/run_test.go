@@ -91,8 +91,8 @@ func (l *lab) newRun(t *testing.T, name string, seed uint64) *run {
 	return r
 }
 
-// close ends whatever is left, and keeps the journal of a run that has failed.
-func (r *run) close(name string) {
+// close ends whatever is left. The journal of a run that has failed is always kept.
+func (r *run) close(name string, keep bool) {
 	view, _ := json.Marshal(r.board.View())
 	r.note("the board at the end: %s", view)
 	for _, m := range r.members {
@@ -100,7 +100,7 @@ func (r *run) close(name string) {
 		m.host.close()
 	}
 	r.board.Close()
-	if r.Failed() || *keepAll {
+	if r.Failed() || keep {
 		path := filepath.Join(*logs, name+".log")
 		check(r.T, errors.Join(os.MkdirAll(*logs, 0o755), os.WriteFile(path, []byte(r.String()), 0o644)))
 		fmt.Println(name, "has left its log in", path) // at once, as other runs may go on for minutes

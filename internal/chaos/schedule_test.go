@@ -88,7 +88,7 @@ func parseSeeds(t *testing.T, text string) (seeds []uint64) {
 // fixes the cluster, the faults and their steps; the system decides the rest.
 func (l *lab) play(t *testing.T, name string, seed uint64, first fault) (firstFired bool) {
 	r := l.newRun(t, name, seed)
-	defer r.close(name)
+	defer func() { r.close(name, *keepAll || !firstFired) }()
 	faults, steps := r.draw(first)
 	r.begin(1+r.random.IntN(3), 2+r.random.IntN(2), r.random.IntN(2))
 

@@ -30,7 +30,7 @@ func (t *tally) record(f func()) {
 }
 
 var (
-	noticed = regexp.MustCompile(`^generation \d+ ended|^leading the job`)
+	noticed = regexp.MustCompile(`^worker .* was lost|^generation \d+ ended|^leading the job`)
 	resumed = regexp.MustCompile(`^generation \d+: workers`)
 )
 
