@@ -4,6 +4,9 @@
 CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/gradmesh
 PYTHON ?= python3
 
+# Each set of flags compiles etcd and the S3 client anew, so every build here has those of the wheel.
+export GOFLAGS += -trimpath
+
 GOLANGCI_VERSION := v2.15.0
 GOLANGCI := $(CACHE)/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
 
@@ -40,7 +43,7 @@ lint: $(GOLANGCI) lint-python
 	fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && go -C internal/kernel/gen run . "$$fresh" && \
 		for file in "$$fresh"/*; do cmp "$$file" internal/kernel/$${file##*/} || exit; done
 	go mod tidy -diff
-	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 go build ./...
+	GOOS=darwin GOARCH=arm64 go build . ./model ./pserver ./internal/train
 
 # WORKLOADS picks some: make bench WORKLOADS="gemm linear-text"
 # The peers' servers listen on every interface, so it all runs where loopback is the only one.

@@ -22,9 +22,9 @@ endif
 .PHONY: library install test-c
 
 library:
-	CGO_ENABLED=1 go build -trimpath -buildmode=c-shared -ldflags='-extldflags=$(C_LDFLAGS)' -o $(C_OUT)/$(C_SONAME) ./cmd/libgradmesh
+	CGO_ENABLED=1 go build -buildmode=c-shared -ldflags='-extldflags=$(C_LDFLAGS)' -o $(C_OUT)/$(C_SONAME) ./cmd/libgradmesh
 	ln -sf $(C_SONAME) $(C_OUT)/$(C_LINK_NAME)
-	CGO_ENABLED=0 go build -trimpath -o $(C_OUT)/gradmesh ./cmd/gradmesh
+	go build -o $(C_OUT)/gradmesh ./cmd/gradmesh
 
 # The folders' names go through the environment, so that the shell takes them as text.
 install: export DESTDIR := $(DESTDIR)

@@ -1,7 +1,6 @@
 # Tests against a standalone etcd, and of whole clusters under faults.
 
-ETCD := $(call conda,etcd,3.4.16)
-WITH_ETCD := ETCD_BIN="$(ETCD)/bin"
+WITH_ETCD := ETCD_BIN="$(ETCD)/usr/bin"
 
 # SEEDS picks schedules: make chaos SEEDS=7,20-29. They mostly wait, so several run side by side.
 SIDE_BY_SIDE ?= 8

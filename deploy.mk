@@ -12,8 +12,8 @@ DEPLOY_ISOLATE ?= unshare $(if $(filter 0,$(shell id -u)),,--map-root-user) --ne
 
 # The tests have a network with nothing but loopback, and their daemons end with them. RUN picks some: make test-deploy RUN=S3
 test-deploy: $(addsuffix /ready,$(SEAWEED) $(ETCD) $(KUBERNETES) $(KUBECTL) $(SLURM))
-	CGO_ENABLED=0 go build -o out/deploy/gradmesh ./cmd/gradmesh
-	PATH="$(CURDIR)/out/deploy:$(SEAWEED)/bin:$(ETCD)/bin:$(KUBERNETES)/bin:$(KUBECTL)/bin:$$PATH" SLURM_ROOT="$(SLURM)" \
+	go build -o out/deploy/gradmesh ./cmd/gradmesh
+	PATH="$(CURDIR)/out/deploy:$(SEAWEED)/bin:$(ETCD)/usr/bin:$(KUBERNETES)/bin:$(KUBECTL)/bin:$$PATH" SLURM_ROOT="$(SLURM)" \
 		go test -count=1 -tags deploy -run '$(RUN)' -exec '$(DEPLOY_ISOLATE)' -timeout 30m ./deploy
 
 # Debian's packages are only unpacked, with whatever they need that the system lacks, so no service is set up.

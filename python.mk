@@ -3,8 +3,6 @@
 # Importing PyTorch takes several times as long without the bytecode that its first import leaves.
 IN_TREE := PYTHONPATH="$(CURDIR)/python" PYTHONDONTWRITEBYTECODE=
 
-PYTHON_ETCD := $(call conda,etcd,3.4.16)
-
 .PHONY: python-env python-build test-python lint-python
 
 python-env: $(PYTHON_ENV)/ready
@@ -15,8 +13,8 @@ python-build: $(PYTHON_ENV)/ready
 	$(PYTHON_ENV)/bin/python python/hatch_build.py
 
 # PYTEST picks some: make test-python PYTEST="-k fork"
-test-python: python-build $(PYTHON_ETCD)/ready
-	ETCD="$(PYTHON_ETCD)/bin/etcd" CACHE="$(CACHE)" $(IN_TREE) $(PYTHON_ENV)/bin/python -m pytest $(PYTEST)
+test-python: python-build $(ETCD)/ready
+	ETCD="$(ETCD)/usr/bin/etcd" CACHE="$(CACHE)" $(IN_TREE) $(PYTHON_ENV)/bin/python -m pytest $(PYTEST)
 
 lint-python: $(LINTERS)/ready $(PYTHON_ENV)/ready
 	$(LINTERS)/bin/ruff check

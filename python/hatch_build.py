@@ -26,13 +26,14 @@ def build(folder: Path) -> None:
         sys.exit("gradmesh: building needs Go 1.26 or later, and `go` is not on the PATH; see https://go.dev/doc/install")
     # The wheel is for this Python, whatever Go would build for.
     env = os.environ | {
+        "CGO_ENABLED": "1",
         "GOOS": sys.platform,
         "GOARCH": ARCHITECTURES[platform.machine()],
         "MACOSX_DEPLOYMENT_TARGET": OLDEST_MACOS,
     }
 
-    def go(*args: str, **more: str) -> str:
-        done = subprocess.run(["go", *args], cwd=ROOT, env=env | more, stdout=subprocess.PIPE, text=True)
+    def go(*args: str) -> str:
+        done = subprocess.run(["go", *args], cwd=ROOT, env=env, stdout=subprocess.PIPE, text=True)
         if done.returncode != 0:
             sys.exit(f"gradmesh: `go {shlex.join(args)}` failed, as shown above; it needs Go 1.26 or later")
         return done.stdout
@@ -41,8 +42,8 @@ def build(folder: Path) -> None:
         sys.exit(f"gradmesh: building needs a C compiler, and `{compiler}` is not on the PATH; install gcc or clang, or set CC")
     # Without paths or commits in the result, Go's cache serves a build in any folder.
     flags = ["-trimpath", "-buildvcs=false", "-ldflags=-s -w"]
-    go("build", *flags, "-buildmode=c-shared", "-o", str(folder / "libgradmesh.so"), "./cmd/libgradmesh", CGO_ENABLED="1")
-    go("build", *flags, "-o", str(folder / "gradmesh"), "./cmd/gradmesh", CGO_ENABLED="0")
+    go("build", *flags, "-buildmode=c-shared", "-o", str(folder / "libgradmesh.so"), "./cmd/libgradmesh")
+    go("build", *flags, "-o", str(folder / "gradmesh"), "./cmd/gradmesh")
     (folder / "libgradmesh.h").unlink(missing_ok=True)
 
 
