@@ -89,7 +89,7 @@ COLS is a comma-separated list of names, positions from 1, ranges (15-40) or all
 			summary, err := runJob(cmd, j, options, &member)
 			if options.Console.Close(); summary != nil && asJSON {
 				err = errors.Join(err, printJSON(cmd.OutOrStdout(), summary))
-			} else if summary != nil {
+			} else if summary != nil && summary.Steps > 0 {
 				cmd.PrintErrln()
 				err = errors.Join(err, summary.Print(cmd.OutOrStdout()))
 			}

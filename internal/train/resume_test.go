@@ -253,7 +253,7 @@ func TestWhatDoesNotContinueARunIsRefused(t *testing.T) {
 	// The same records under another name are the same data.
 	s.same(t, mustRun(t, s.job(t, "data.train="+clicks(t, 1, 503)), o), o.Out)
 	l := logOf(t, &o)
-	if again := mustRun(t, s.job(t), o); again != nil || l.count("nothing to resume") != 1 {
+	if again := mustRun(t, s.job(t), o); again.Digest != s.want.Digest || again.KeptStep != s.want.KeptStep || again.Steps != 0 || l.count("nothing to resume") != 1 {
 		t.Errorf("a finished run gave %+v", again)
 	}
 	refused(s.job(t, "training.seed=1"), o, `the finished one .* training.seed is 1, and was 0.* --force`)

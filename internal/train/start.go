@@ -12,6 +12,7 @@ import (
 	"github.com/gradmesh/gradmesh/internal/checkpoint"
 	"github.com/gradmesh/gradmesh/internal/cluster"
 	"github.com/gradmesh/gradmesh/internal/modelfile"
+	"github.com/gradmesh/gradmesh/internal/monitor"
 	"github.com/gradmesh/gradmesh/internal/plan"
 	"github.com/gradmesh/gradmesh/internal/scorer"
 	"github.com/gradmesh/gradmesh/internal/vault"
@@ -106,13 +107,13 @@ func (t *task) checkVault(ctx context.Context) error {
 	return nil
 }
 
-// start decides where a job that is not running starts from. If it has finished instead, start returns its digest.
-func (t *task) start(ctx context.Context, mine identity) (finished string, err error) {
+// start decides where a job that is not running starts from. If it has finished instead, start describes its model.
+func (t *task) start(ctx context.Context, mine identity) (finished *monitor.Summary, err error) {
 	t.charter.identity = mine
 	var whole []plan.Checkpoint
 	if t.Resume {
 		if whole, _, err = checkpoint.List(ctx, t.archive.Vault); err != nil {
-			return "", err
+			return nil, err
 		}
 		if from := t.Checkpoints.From; from != "" {
 			at := slices.IndexFunc(whole, func(c plan.Checkpoint) bool { return c.Name == from })
@@ -121,17 +122,17 @@ func (t *task) start(ctx context.Context, mine identity) (finished string, err e
 				for i, c := range whole {
 					names[i] = c.Name
 				}
-				return "", fmt.Errorf("--resume-from: %v has no checkpoint %q; it has %q", t.archive, from, names)
+				return nil, fmt.Errorf("--resume-from: %v has no checkpoint %q; it has %q", t.archive, from, names)
 			}
 			whole = whole[:at+1]
 		}
 		// With checkpoints, another model is one that --force has agreed to replace.
-		digest, err := t.published()
-		if digest != "" && t.Checkpoints.From == "" {
+		finished, err := t.published()
+		if finished != nil && t.Checkpoints.From == "" {
 			t.out.over = true
-			return digest, nil
+			return finished, nil
 		} else if err != nil && len(whole) == 0 && !t.Force {
-			return "", err
+			return nil, err
 		}
 	}
 	if len(whole) > 0 {
@@ -140,9 +141,9 @@ func (t *task) start(ctx context.Context, mine identity) (finished string, err e
 		t.say("%v has no checkpoint, so training starts from the beginning", t.archive)
 	}
 	if err != nil {
-		return "", err
+		return nil, err
 	}
-	return "", unwritable(checkpoint.Adopt(ctx, t.archive.Vault, t.charter.Out))
+	return nil, unwritable(checkpoint.Adopt(ctx, t.archive.Vault, t.charter.Out))
 }
 
 // begin gives the output folder to this job. Until that has started, a failure leaves nothing of it there.
@@ -158,20 +159,20 @@ func unwritable(err error) error {
 	return fmt.Errorf("cannot write checkpoints: %w; --checkpoint-dir names another place", err)
 }
 
-// published returns the digest of the output folder's model, if that is this job's. Another is an error.
-func (t *task) published() (digest string, err error) {
+// published describes the output folder's model, if that is this job's. Another is an error.
+func (t *task) published() (*monitor.Summary, error) {
 	m, err := modelfile.ReadManifest(t.Out)
 	if err != nil {
-		return "", t.out.checkEmpty()
+		return nil, t.out.checkEmpty()
 	}
 	saved, err := scorer.ReadMeta(gradmesh.Info{Meta: m.Meta})
 	if err != nil || saved.Data == nil {
-		return "", t.out.checkEmpty()
+		return nil, t.out.checkEmpty()
 	}
 	if err := t.charter.differs(identity{Job: saved.Job, Data: *saved.Data}, "the finished one in "+t.Out); err != nil {
-		return "", fmt.Errorf("%w; choose another --out, or replace it with --force", err)
+		return nil, fmt.Errorf("%w; choose another --out, or replace it with --force", err)
 	}
-	return m.Digest, nil
+	return &monitor.Summary{Out: t.Out, Digest: m.Digest, KeptStep: saved.Position.Step, Valid: saved.Valid}, nil
 }
 
 // resume checks that the last of some checkpoints is this job's, and takes its best model out.

@@ -115,8 +115,8 @@ func (t *task) close() {
 
 // Run resolves the job, trains it, and publishes the best model in o.Out. If it
 // fails before that, o.Out is as it was but for checkpoints. If only scoring the
-// test data fails, it returns the summary with the error. There is no summary if
-// o.Resume finds the job finished.
+// test data fails, it returns the summary with the error. If o.Resume finds the job
+// finished, the summary describes its model and has no steps.
 //
 // When ctx ends in mid-training, Run writes a checkpoint before it returns.
 func Run(ctx context.Context, j *job.Job, o Options) (*monitor.Summary, error) {
@@ -148,7 +148,7 @@ func Run(ctx context.Context, j *job.Job, o Options) (*monitor.Summary, error) {
 	if err != nil {
 		return nil, err
 	}
-	finished := ""
+	var finished *monitor.Summary
 	if live {
 		err = mine.differs(t.charter.identity, "the job that is running at "+o.Cluster)
 	} else {
@@ -156,9 +156,9 @@ func Run(ctx context.Context, j *job.Job, o Options) (*monitor.Summary, error) {
 	}
 	if err != nil {
 		return nil, err
-	} else if finished != "" {
-		t.say("%s already has this job's model, with digest %s; there is nothing to resume", o.Out, finished)
-		return nil, t.announce(ctx, finished)
+	} else if finished != nil {
+		t.say("%s already has this job's model, with digest %s; there is nothing to resume", o.Out, finished.Digest)
+		return finished, t.announce(ctx, finished.Digest)
 	}
 	if placement, _ := crew.Place(j, t.graph, t.post().Divide(o.Workers, 0)); placement != nil {
 		o.Console.Placed(t.graph, *placement)

@@ -85,7 +85,7 @@ def train(
 
     Raises:
         InvalidError: a wrong flag or job file.
-        TrainingError: any other failure. Like Ctrl-C, it leaves `out` as it was, unless the fault is in `test`.
+        TrainingError: any other failure. Like Ctrl-C, it adds only checkpoints to `out`, unless the fault is in `test`.
     """
     for name in "dry_run", "help", "json":  # they would replace the summary
         if name in flags:

@@ -221,4 +221,9 @@ def test_ctrl_c_stops_training_on_a_terminal(awkward, tmp_path, send):
     finally:
         with pytest.raises(ProcessLookupError):  # nobody is left
             os.killpg(python.pid, signal.SIGKILL)
-    assert not list(tmp_path.glob("model/*"))
+    assert {path.name for path in tmp_path.glob("model/*")} <= {"checkpoints"}
+
+
+def test_resuming_a_finished_run_gives_its_model(awkward, tmp_path):
+    first, again = (gradmesh.train(awkward[1], label="clicked?", epochs=1, out=tmp_path, resume=True) for _ in range(2))
+    assert again == first
